@@ -1,0 +1,3 @@
+from streamcoco.cli import main
+
+main(prog_name="streamcoco")

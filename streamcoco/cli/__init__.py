@@ -1,0 +1,14 @@
+"""The `streamcoco` command. Each command imports its heavy libraries only when it runs."""
+
+import click
+
+from streamcoco.cli.demo import demo
+from streamcoco.cli.evaluate import evaluate
+from streamcoco.cli.relabel import relabel
+from streamcoco.cli.serve import serve
+
+
+@click.group(commands=[demo, evaluate, relabel, serve])
+@click.version_option(package_name="streamcoco")
+def main() -> None:
+    """Make a deployed classifier more accurate without retraining it."""

@@ -1,0 +1,1 @@
+"""The method on plain arrays: windows, neighbours, fusion, multipliers and cuts. No I/O."""

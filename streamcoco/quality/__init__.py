@@ -1,0 +1,1 @@
+"""What was answered, what feedback says about it, and the guard."""
