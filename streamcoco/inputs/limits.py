@@ -1,0 +1,15 @@
+"""The limits on input. docs/inputs.md states each one."""
+
+MAX_CLASSES = 32_768
+MAX_CLASS_NAME_LENGTH = 512
+MAX_ID_LENGTH = 256
+MAX_LINKS_PER_ITEM = 4096
+
+MAX_FEATURES = 8192
+# Wider sparse matrices, and features given by name, are hashed into this many columns.
+HASHED_FEATURES = 1024
+# Squared distances between such values, summed over MAX_FEATURES, still fit in a float32.
+MAX_MAGNITUDE = 1e15
+
+# The year 5138 in seconds, but 1973 in milliseconds.
+MAX_TIMESTAMP = 1e11
