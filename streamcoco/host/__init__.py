@@ -1,0 +1,22 @@
+"""Named streams behind a queue, with durable state. Knows neither BentoML nor Ray."""
+
+from streamcoco.host.errors import HostError, code_of
+from streamcoco.host.interface import Answer, Host, ResultsPage, Target, new_ids
+from streamcoco.host.settings import Limits, Settings, StreamSettings, load_settings
+from streamcoco.host.status import HostStatus, StreamStatus
+
+__all__ = [
+    "Answer",
+    "Host",
+    "HostError",
+    "HostStatus",
+    "Limits",
+    "ResultsPage",
+    "Settings",
+    "StreamSettings",
+    "StreamStatus",
+    "Target",
+    "code_of",
+    "load_settings",
+    "new_ids",
+]

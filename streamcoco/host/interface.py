@@ -1,0 +1,125 @@
+"""What the service and the plugin call, whether streams live in this process or on a cluster."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from streamcoco.host.status import HostStatus, StreamEntry, StreamInfo
+from streamcoco.results import Calibration, ClassName, Explanation, FeedbackResult, Label, Result
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The window that a call is for, and what is needed to create it.
+
+    `classes` and `score_kind` may come from the settings instead, and a new model version
+    inherits them from the last one. Where they are given, they must agree with the window's.
+    """
+
+    stream: str = "default"
+    model_version: str = ""
+    classes: Sequence[ClassName] | None = None
+    score_kind: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """The answers to one caller's items. `result.finalized` is empty: read `results` instead."""
+
+    result: Result
+    classes: tuple[ClassName, ...]  # The columns of `result.probabilities`.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResultsPage:
+    """Finalized items, oldest first. A cursor counts the stream's finalized items."""
+
+    ids: list[str]
+    labels: list[Label]
+    base_labels: list[Label]
+    confidence: list[float]
+    changed: list[bool]
+    model_versions: list[str]
+    next: int
+
+
+class Host(Protocol):
+    """Named streams behind a queue. Any thread may call any method.
+
+    No method but `close` blocks or raises. A future fails with `InputError` or a `HostError`, and
+    the call has then changed nothing. When it succeeds, the call is in the store, if there is one.
+    Calls to one stream take effect in the order they were made.
+
+    Wait with `future.result(timeout)` or `await asyncio.wrap_future(future)`. Giving up on a
+    future does not withdraw its call, so do not write to its arrays until it is done.
+    """
+
+    def relabel(self, target: Target, items: Mapping[str, Any]) -> Future[Answer]:
+        """Answer `items`, the arguments of `Relabeler.push`. The first call creates the stream.
+
+        Missing ids are made up, and missing timestamps are filled in where the stream needs them.
+        """
+
+    def calibrate(self, target: Target, rows: Mapping[str, Any]) -> Future[Calibration]:
+        """Learn from `rows`, the arguments of `Relabeler.calibrate`. May create the stream."""
+
+    def feedback(
+        self,
+        stream: str,
+        ids: Sequence[str],
+        labels: Sequence[Any],
+        kind: str = "sample",
+        model_version: str | None = None,
+    ) -> Future[FeedbackResult]:
+        """Give true labels to every model version that answered these ids, or to the one named."""
+
+    def mark_fallback(self, target: Target, ids: Sequence[str]) -> Future[None]:
+        """Record that the model's own labels were served for these ids. Never refused as full.
+
+        Items that are queued or answered are marked after their step. Those that never reached
+        the engine are counted, and marked if a retry brings them. To be able to name the items
+        of a call that overruns its budget, give it ids from `new_ids`.
+        """
+
+    def results(self, stream: str, after: int = 0, limit: int = 1000) -> Future[ResultsPage]:
+        """Up to `limit` finalized items after the cursor. May fail with `CursorExpiredError`."""
+
+    def flush(self, stream: str) -> Future[int]:
+        """Finalize all that is in the stream's windows, and return how many items that was."""
+
+    def explain(
+        self, stream: str, item_id: str, model_version: str | None = None
+    ) -> Future[Explanation]:
+        """Explain an item that is still in a window."""
+
+    def streams(self) -> Future[list[StreamEntry]]:
+        """Every stream, by name."""
+
+    def describe(self, stream: str) -> Future[StreamInfo]:
+        """A stream's versions, settings, exact counts and cursors."""
+
+    def reset(self, stream: str) -> Future[int]:
+        """Finalize the windows, then forget them and all that was learned. Results stay.
+
+        The next call may bring other classes. Returns how many items were finalized.
+        """
+
+    def delete(self, stream: str) -> Future[None]:
+        """Remove a stream and its results."""
+
+    def count_refusal(self, code: str) -> None:
+        """Count a request that was refused before it reached the host, such as a huge body."""
+
+    def status(self) -> HostStatus:
+        """The latest snapshot. It never waits for the engine."""
+
+    def close(self) -> None:
+        """Finish the queued calls and release the store. Safe to call twice."""
+
+
+def new_ids(count: int) -> list[str]:
+    """Ids that no other call, process or reset will make up."""
+    prefix = secrets.token_hex(10)
+    return [f"{prefix}-{row}" for row in range(count)]

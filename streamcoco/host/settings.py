@@ -1,0 +1,102 @@
+"""A host's settings, and the TOML file that holds them."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from streamcoco.config import Config
+from streamcoco.errors import InputError
+from streamcoco.results import ClassName
+
+MIB = 2**20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """What bounds a host's memory and disk. On a cluster they apply to each shard."""
+
+    max_streams: int = 1000
+    max_versions: int = 4  # For each stream. One more retires the least recently used.
+    max_queue_bytes: int = 256 * MIB  # Over all streams.
+    max_resident_bytes: int = 2048 * MIB  # Past it, the least recently used streams leave memory.
+    max_results: int = 1_000_000  # Finalized items kept for each stream.
+    idle_seconds: float = 3600.0  # A stream without calls for this long leaves memory.
+    version_idle_seconds: float = 86_400.0  # A replaced model version expires after this long.
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            value = getattr(self, limit.name)
+            kinds = (int,) if limit.type is int else (int, float)
+            if type(value) not in kinds or not value > 0:
+                kind = "whole number" if limit.type is int else "number"
+                raise InputError(f"{limit.name}: expected a positive {kind}, got {value!r}.")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StreamSettings:
+    classes: tuple[ClassName, ...] | None = None  # Otherwise the first call brings them.
+    config: Config = field(default_factory=Config)
+    split: int = 1  # Windows that share the stream's calls, on a cluster.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    defaults: StreamSettings = field(default_factory=StreamSettings)  # For unlisted streams.
+    streams: Mapping[str, StreamSettings] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+
+    def for_stream(self, name: str) -> StreamSettings:
+        return self.streams.get(name, self.defaults)
+
+
+def load_settings(path: str | PathLike[str]) -> Settings:
+    """Read `[limits]`, `[defaults]` and `[streams.NAME]`. An `InputError` names the wrong key."""
+    try:
+        return _settings(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _settings(document: dict[str, Any]) -> Settings:
+    _table(document, "the top level", ["limits", "defaults", "streams"])
+    limits = _table(document.get("limits", {}), "[limits]", [key.name for key in fields(Limits)])
+    defaults = document.get("defaults", {})
+    streams = _table(document.get("streams", {}), "[streams]")
+    return Settings(
+        defaults=_stream_settings(defaults, "[defaults]", {}),
+        streams={
+            name: _stream_settings(table, f"[streams.{name}]", defaults)
+            for name, table in streams.items()
+        },
+        limits=Limits(**limits),
+    )
+
+
+def _stream_settings(table: object, where: str, defaults: dict[str, Any]) -> StreamSettings:
+    keys = ["classes", "split", *(key.name for key in fields(Config))]
+    values = defaults | _table(table, where, keys)
+    classes, split = values.pop("classes", None), values.pop("split", 1)
+    for key in ("proportions", "max_age_seconds"):
+        if values.get(key) is False:  # TOML has no null.
+            values[key] = None
+    try:
+        return StreamSettings(classes=classes, config=Config(**values), split=split)
+    except InputError as error:
+        raise InputError(f"{where} {error}") from None
+
+
+def _table(value: object, where: str, keys: list[str] | None = None) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{where} must be a table, got {value!r}.")
+    for key in value:
+        if keys is not None and key not in keys:
+            close = get_close_matches(key, keys, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(keys)}."
+            raise InputError(f"unknown key {key!r} in {where}. {hint}")
+    return value
