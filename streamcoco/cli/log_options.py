@@ -1,0 +1,209 @@
+"""The flags, and the way of failing, that `relabel` and `evaluate` share."""
+
+import csv
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from streamcoco.errors import InputError
+from streamcoco.tables.options import BATCH_SIZE, FORMATS, SETTING_FLAGS, Columns, Log, Syntax
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, allow_dash=True)
+
+
+class BriefCommand(click.Command):
+    """Reports a wrong flag in one line, without the usage text."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            raise click.UsageError(error.format_message()) from None
+
+
+def _split(text: str) -> list[str]:
+    """Comma-separated names. Double quotes protect a comma, as in CSV."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def _names(_context: click.Context, _flag: click.Parameter, texts: list[str]) -> tuple[str, ...]:
+    return tuple(name for text in texts for name in _split(text))
+
+
+def _delimiter(_context: click.Context, _flag: click.Parameter, text: str | None) -> str | None:
+    text = "\t" if text in ("tab", r"\t") else text
+    if text is not None and (len(text.encode()) != 1 or text in '"\r\n'):
+        raise click.BadParameter("give one ASCII character, or 'tab'.")
+    return text
+
+
+def _smoothness(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def _window(text: str) -> int | str:
+    return text if text == "auto" else int(text)
+
+
+def _proportions(text: str) -> dict[str, float] | str:
+    if text in ("auto", "off"):
+        return text
+    pairs = [pair.rpartition("=") for pair in _split(text)]
+    try:
+        shares = {name.strip(): float(share.removesuffix("%")) for name, _, share in pairs}
+    except ValueError:
+        shares = {}
+    if not shares or "" in shares or len(shares) < len(pairs):
+        raise ValueError("write each class once, as in cat=0.7,dog=0.3, or 'auto' or 'off'.")
+    return shares
+
+
+def _globs(flag: str, help: str) -> Callable[[Function], Function]:
+    return click.option(flag, multiple=True, callback=_names, metavar="GLOBS", help=help)
+
+
+def _column(flag: str, help: str) -> Callable[[Function], Function]:
+    return click.option(flag, metavar="COLUMN", help=help)
+
+
+def _setting(name: str, **details: Any) -> Callable[[Function], Function]:
+    return click.option(SETTING_FLAGS[name], name, default=None, **details)
+
+
+_OPTIONS: list[Callable[[Any], Any]] = [
+    click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH),
+    _setting(
+        "score_kind",
+        type=click.Choice(["prob", "logit", "margin"]),
+        help="What the scores are.  [default: prob]",
+    ),
+    _globs("--scores", "Score columns, or one column of lists or mappings.  [default: score_*]"),
+    click.option(
+        "--classes",
+        multiple=True,
+        callback=_names,
+        metavar="A,B,...",
+        help="Class names, in the order of the scores.  [default: from the score columns]",
+    ),
+    click.option("--classes-file", type=PATH, metavar="FILE", help="Class names, one a line."),
+    _globs("--top-labels", "Columns that name each row's top classes, in place of --scores."),
+    _globs("--top-scores", "The scores of --top-labels, in the same order."),
+    _globs("--features", "Feature columns, or columns of lists.  [default: feature_*]"),
+    _globs("--side-features", "Features of a second modality."),
+    _globs("--ovo", "One-vs-one margins, for the pairs (0,1), (0,2), ..."),
+    _column("--id", "The column of ids.  [default: id, if there is one]"),
+    click.option("--no-id", is_flag=True, help="Take each row as a new item, whatever its id."),
+    _column("--links", "The column that lists the ids of related rows."),
+    _column("--timestamp", "The column of event times: seconds, or ISO 8601."),
+    _column("--stream", "The column that splits the rows into separate streams."),
+    click.option("--calibration", type=PATH, metavar="FILE", help="Labelled hold-out rows."),
+    _setting(
+        "proportions",
+        type=_proportions,
+        metavar="A=P,B=Q,...",
+        help="Expected class shares, or 'auto' or 'off'.  [default: auto]",
+    ),
+    _setting("multilabel", is_flag=True, help="A row may have several classes."),
+    _setting("window", type=_window, metavar="ROWS", help="Window size.  [default: auto]"),
+    _setting(
+        "max_age_seconds",
+        type=float,
+        metavar="SECONDS",
+        help="Rows leave the window at this age. Needs --timestamp.",
+    ),
+    _setting("neighbors", type=int, metavar="K", help="Neighbours of a row.  [default: 10]"),
+    _setting(
+        "metric",
+        type=click.Choice(["euclidean", "cosine"]),
+        help="Distance between features.  [default: euclidean]",
+    ),
+    _setting("smoothness", type=_smoothness, metavar="NUMBER", help="Fix the neighbours' pull."),
+    click.option(
+        "--batch-size",
+        type=click.IntRange(min=1),
+        default=BATCH_SIZE,
+        show_default=True,
+        metavar="ROWS",
+        help="Rows that arrive together.",
+    ),
+    click.option(
+        "--input-format",
+        type=click.Choice(FORMATS),
+        help="[default: from the name, or else the content]",
+    ),
+    click.option("--encoding", default="utf-8", show_default=True, help="Of text input."),
+    click.option("--delimiter", callback=_delimiter, help="[default: from the header]"),
+    click.option("--decimal", type=click.Choice([".", ","]), help="[default: from the numbers]"),
+    click.option("--no-quotes", is_flag=True, help='In CSV or TSV, " is an ordinary character.'),
+]
+
+
+def log_options(command: Function) -> Function:
+    """Add the flags that `read_log_options` takes."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_log_options(flags: dict[str, Any]) -> Log:
+    settings = {name: flags[name] for name in SETTING_FLAGS if flags[name] is not None}
+    if settings.get("proportions") == "off":
+        settings["proportions"] = None
+    if "max_age_seconds" in settings and not flags["timestamp"]:
+        raise InputError("--max-age needs the rows' times. Name their column with --timestamp.")
+    if bool(flags["top_labels"]) != bool(flags["top_scores"]):
+        raise InputError("--top-labels and --top-scores go together. Give both.")
+    if flags["top_labels"] and flags["scores"]:
+        raise InputError("Give either --scores, or --top-labels with --top-scores.")
+    if flags["no_id"] and (flags["id"] or flags["links"]):
+        raise InputError("--no-id cannot go with --id or --links.")
+    classes = flags["classes"]
+    if path := flags["classes_file"]:
+        lines = path.read_text("utf-8-sig").splitlines()
+        classes += tuple(line.strip() for line in lines if line.strip())
+    return Log(
+        inputs=flags["inputs"],
+        syntax=Syntax(**{field.name: flags[field.name] for field in fields(Syntax)}),
+        columns=Columns(**{field.name: flags[field.name] for field in fields(Columns)}),
+        classes=classes,
+        settings=settings,
+        calibration=flags["calibration"],
+        batch_size=flags["batch_size"],
+    )
+
+
+def note(message: str) -> None:
+    click.echo(f"Note: {message}", err=True)
+
+
+@contextmanager
+def brief_errors() -> Iterator[None]:
+    """Turn what a user can fix into one line, and let a signal unwind so that files are tidied."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        yield
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (InputError, UnicodeError) as error:
+        raise click.ClickException(" ".join(str(error).splitlines())) from None
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(f"{place}{error.strerror or error}") from None
+    except MemoryError:
+        raise click.ClickException("Out of memory. Try a smaller --window.") from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,76 @@
+"""`streamcoco relabel`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamcoco.cli.log_options import (
+    PATH,
+    BriefCommand,
+    brief_errors,
+    log_options,
+    note,
+    read_log_options,
+)
+from streamcoco.tables.options import FORMATS, STANDARD_STREAM, RelabelOptions
+
+
+@click.command(cls=BriefCommand, no_args_is_help=True)
+@click.option("-o", "--output", type=PATH, default="-", help="[default: standard output]")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(FORMATS),
+    help="Of the output.  [default: from its name, or else the input's]",
+)
+@click.option("--on-arrival", is_flag=True, help="Write first answers, not finalized labels.")
+@click.option("--state", type=PATH, metavar="FILE", help="Carry the window between runs.")
+@click.option("--feedback", metavar="COLUMN", help="Learn from the true labels in this column.")
+@click.option(
+    "--label",
+    default="label",
+    show_default=True,
+    metavar="COLUMN",
+    help="The true labels in the calibration file.",
+)
+@click.option(
+    "--max-wait",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="SECONDS",
+    help="How long rows wait on a quiet pipe.  [default: 1, or 0.1 with --on-arrival]",
+)
+@log_options
+def relabel(
+    output: Path,
+    output_format: str | None,
+    on_arrival: bool,
+    state: Path | None,
+    feedback: str | None,
+    max_wait: float | None,
+    **flags: Any,
+) -> None:
+    """Add better labels to a log of predictions.
+
+    INPUT is a CSV, TSV, JSON Lines or Parquet file (gzip too), a folder of them, or - for standard
+    input. The output has the same rows and columns, and four more that start with streamcoco_.
+    """
+    with brief_errors():
+        options = RelabelOptions(
+            log=read_log_options({**flags, "label": feedback or flags["label"]}),
+            output=output,
+            output_format=output_format,
+            on_arrival=on_arrival,
+            feedback=feedback is not None,
+            state=state,
+            max_wait=max_wait,
+        )
+        from streamcoco.tables.progress import progress_bar
+        from streamcoco.tables.run import run
+
+        rows_on_screen = output == STANDARD_STREAM and sys.stdout.isatty()
+        with progress_bar("Relabeling", show=not rows_on_screen) as progress:
+            summary = run(options, progress=progress, note=note)
+        if sys.stderr.isatty():
+            click.echo(f"Wrote {summary.rows:,} rows, {summary.changed:,} changed.", err=True)

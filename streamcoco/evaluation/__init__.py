@@ -1,0 +1,1 @@
+"""Replay of a labelled log. Its public face is the `streamcoco evaluate` command."""
