@@ -13,3 +13,6 @@ MAX_MAGNITUDE = 1e15
 
 # The year 5138 in seconds, but 1973 in milliseconds.
 MAX_TIMESTAMP = 1e11
+
+# Mappings and sparse rows become dense ones, so a small call could otherwise ask for any memory.
+MAX_EXPANDED_VALUES = 2**27

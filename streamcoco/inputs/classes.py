@@ -1,0 +1,110 @@
+"""Class names, and the spellings that mean the same class."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamcoco.config import plain, shown
+from streamcoco.core.arrays import Floats
+from streamcoco.errors import InputError
+from streamcoco.inputs.containers import list_of
+from streamcoco.inputs.ids import is_text, whole_number
+from streamcoco.inputs.limits import MAX_CLASS_NAME_LENGTH, MAX_CLASSES
+
+ClassName = str | int | bool
+UNKNOWN = -1
+NEW_MODEL_HINT = "For a new model version, start a new stream or version."
+
+_WHOLE_DECIMAL = re.compile(r"(-?\d+)\.0*")
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+
+
+class Classes:
+    """A stream's class names, and the score column that each one stands for."""
+
+    def __init__(self, names: Any, *, multilabel: bool) -> None:
+        entries = list_of("classes", names)
+        fewest = 1 if multilabel else 2
+        if not fewest <= len(entries) <= MAX_CLASSES:
+            raise InputError(
+                f"classes has {len(entries):,} names. Give {fewest} to {MAX_CLASSES:,}, "
+                "in the order of the score columns."
+            )
+        self.names = tuple(_class_name(index, name) for index, name in enumerate(entries))
+        _require_distinct(self.names)
+        self._by_text = {str(name): column for column, name in enumerate(self.names)}
+        self._by_meaning = {_meaning(text): column for text, column in self._by_text.items()}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def column(self, name: Any) -> int | None:
+        """The class's column, UNKNOWN for another class, or None for what is no name at all."""
+        text = name if type(name) is str else _text(name)
+        if not text:
+            return None
+        column = self._by_text.get(text)
+        return self._by_meaning.get(_meaning(text), UNKNOWN) if column is None else column
+
+    def shares(self, proportions: Mapping[Any, float], *, multilabel: bool) -> Floats:
+        """(C,) shares that sum to 1, or in multi-label mode each label's own rate."""
+        shares = np.full(len(self), np.nan)
+        for name, share in proportions.items():
+            column = self.column(name)
+            if column is None or column == UNKNOWN:
+                raise InputError(
+                    f"proportions names {shown(name)}, which is not one of the classes "
+                    f"{shown(self.names)}. Correct or remove it."
+                )
+            if not np.isnan(shares[column]):
+                raise InputError(f"proportions names {shown(name)} twice. Give it once.")
+            shares[column] = share
+        if np.isnan(shares).any():
+            missing = self.names[np.argmax(np.isnan(shares))]
+            raise InputError(
+                f"proportions leaves out the class {shown(missing)}. Give its share, which may be 0."
+            )
+        return shares if multilabel else shares / shares.sum()
+
+
+def _class_name(index: int, name: Any) -> ClassName:
+    name = plain(name)
+    if isinstance(name, bool):
+        return name
+    if isinstance(name, str) and is_text(name, MAX_CLASS_NAME_LENGTH):
+        return str.__str__(name)
+    number = whole_number(name)
+    if number is None or not -(2**63) <= number < 2**63:
+        raise InputError(
+            f"classes: entry {index} is {shown(name)}. A class name is a 64-bit integer, or text "
+            f"of 1 to {MAX_CLASS_NAME_LENGTH} characters."
+        )
+    return number
+
+
+def _require_distinct(names: tuple[ClassName, ...]) -> None:
+    seen: set[ClassName] = set()
+    for name in names:
+        if name in seen or str(name) in seen:
+            raise InputError(f"classes names {shown(name)} twice. Give each class its own name.")
+        seen.update((name, str(name)))
+
+
+def _text(name: Any) -> str | None:
+    name = plain(name)
+    if isinstance(name, str):
+        return str.__str__(name)
+    if isinstance(name, bool):
+        return str(name)
+    number = whole_number(name)
+    if number is not None:
+        return str(number)
+    return str(name) if isinstance(name, float) and np.isfinite(name) else None
+
+
+def _meaning(text: str) -> str:
+    """One spelling for "1", "1.0", "True" and "true", which files and JSON turn into each other."""
+    whole = _WHOLE_DECIMAL.fullmatch(text)
+    return whole[1] if whole else _TRUTH_VALUES.get(text.lower(), text)

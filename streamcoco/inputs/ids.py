@@ -1,0 +1,99 @@
+"""Reads ids and links. Ids are text, and integers and UUIDs become text."""
+
+from collections.abc import Set
+from typing import Any
+from uuid import UUID
+
+from streamcoco.config import plain, shown
+from streamcoco.errors import InputError
+from streamcoco.inputs.containers import is_collection, list_of, require_count
+from streamcoco.inputs.limits import MAX_ID_LENGTH, MAX_LINKS_PER_ITEM
+
+
+def read_ids(ids: Any) -> tuple[str, ...]:
+    entries = list_of("ids", ids)
+    if _are_clean(entries):
+        return tuple(entries)
+    return tuple(_id("ids", row, entry) for row, entry in enumerate(entries))
+
+
+def read_distinct_ids(ids: Any, count: int) -> tuple[str, ...]:
+    texts = read_ids(ids)
+    require_count("ids", len(texts), count)
+    if len(set(texts)) < count:
+        first_rows: dict[str, int] = {}
+        for row, text in enumerate(texts):
+            if first_rows.setdefault(text, row) != row:
+                raise InputError(
+                    f"ids: items {first_rows[text]} and {row} have the same id {shown(text)}. "
+                    "Give each item its own id."
+                )
+    return texts
+
+
+def read_links(links: Any, count: int) -> tuple[tuple[str, ...], ...]:
+    """Each item's distinct linked ids. None stands for no links."""
+    entries = list_of("links", links)
+    require_count("links", len(entries), count)
+    return tuple(_item_links(row, entry) for row, entry in enumerate(entries))
+
+
+def is_text(text: str, limit: int) -> bool:
+    """Whether `text` has 1 to `limit` characters and can be stored as UTF-8."""
+    return 0 < len(text) <= limit and _is_encodable(text)
+
+
+def whole_number(value: Any) -> int | None:
+    """An integer, also when a table has turned it into a float without loss. Else None."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**53 else None
+    is_integer = isinstance(value, int) and not isinstance(value, bool)
+    return int(value) if is_integer and value.bit_length() <= 256 else None
+
+
+def _is_encodable(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _are_clean(entries: list[Any]) -> bool:
+    return (
+        set(map(type, entries)) == {str}
+        and all(entries)
+        and max(map(len, entries)) <= MAX_ID_LENGTH
+        and _is_encodable("".join(entries))
+    )
+
+
+def _id(field: str, row: int, entry: Any) -> str:
+    if type(entry) is not int:
+        entry = plain(entry)
+    if (number := whole_number(entry)) is not None:
+        return str(number)
+    if isinstance(entry, str) and is_text(entry, MAX_ID_LENGTH):
+        return str.__str__(entry)
+    if isinstance(entry, UUID):
+        return str(entry)
+    raise InputError(
+        f"{field}: item {row} has {shown(entry)} as an id. Use an integer, or valid Unicode text "
+        f"of 1 to {MAX_ID_LENGTH} characters."
+    )
+
+
+def _item_links(row: int, entry: Any) -> tuple[str, ...]:
+    if entry is None:
+        return ()
+    if not is_collection(entry):
+        raise InputError(
+            f"links: item {row} has {shown(entry)}. Give each item a list of ids, which may be empty."
+        )
+    if len(entry) > MAX_LINKS_PER_ITEM:
+        raise InputError(
+            f"links: item {row} has {len(entry):,} links. Keep the {MAX_LINKS_PER_ITEM:,} most "
+            "recent or fewer."
+        )
+    ids = [_id("links", row, link) for link in entry]
+    return tuple(dict.fromkeys(sorted(ids) if isinstance(entry, Set) else ids))

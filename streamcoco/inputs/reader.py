@@ -1,0 +1,88 @@
+"""The one door through which a stream's input passes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from streamcoco.config import Config, shown
+from streamcoco.core.arrays import Floats
+from streamcoco.core.batch import Batch, Layout
+from streamcoco.errors import InputError
+from streamcoco.inputs.classes import Classes, ClassName
+from streamcoco.inputs.digests import absorb_links
+from streamcoco.inputs.features import read_features
+from streamcoco.inputs.ids import read_distinct_ids, read_ids, read_links
+from streamcoco.inputs.labels import read_label_sets, read_labels
+from streamcoco.inputs.scores import read_ovo, read_scores
+from streamcoco.inputs.timestamps import read_timestamps
+
+
+class Reader:
+    """Validates input for one set of classes. It keeps no state, so any thread may call it.
+
+    Attributes:
+        classes: The class names as plain Python values, in the order of the score columns.
+        proportions: (C,) expected shares when the config gives them, or else None.
+    """
+
+    def __init__(self, classes: Any, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise InputError(f"config must be a streamcoco.Config, not {shown(config)}.")
+        self._config = config
+        self._classes = Classes(classes, multilabel=config.multilabel)
+        self.classes: tuple[ClassName, ...] = self._classes.names
+        self.proportions: Floats | None = None
+        if isinstance(config.proportions, Mapping):
+            self.proportions = self._classes.shares(
+                config.proportions, multilabel=config.multilabel
+            )
+
+    def batch(
+        self,
+        *,
+        scores: Any,
+        features: Any = None,
+        ids: Any = None,
+        ovo: Any = None,
+        side_features: Any = None,
+        links: Any = None,
+        timestamps: Any = None,
+    ) -> Batch:
+        """Check one call's items. The batch may share memory with the caller's arrays.
+
+        An empty batch says nothing about widths, so its layout must not be held against a stream.
+        """
+        scores, digests = read_scores(scores, self._classes, self._config)
+        count = len(scores)
+        width = side_width = None
+        # Digests are stored, so the order in which the fields enter them is fixed.
+        if features is not None:
+            features, width = read_features("features", features, digests)
+        if side_features is not None:
+            side_features, side_width = read_features("side_features", side_features, digests)
+        if ovo is not None:
+            ovo = read_ovo(ovo, len(self.classes), digests)
+        if links is not None:
+            links = read_links(links, count)
+            absorb_links(links, digests)
+        return Batch(
+            layout=Layout(width, side_width, ovo is not None),
+            ids=None if ids is None else read_distinct_ids(ids, count),
+            scores=scores,
+            features=features,
+            side_features=side_features,
+            ovo=ovo,
+            links=links,
+            timestamps=None if timestamps is None else read_timestamps(timestamps, count),
+            digests=digests,
+        )
+
+    def ids(self, ids: Any) -> tuple[str, ...]:
+        """Ids as text. They may repeat."""
+        return read_ids(ids)
+
+    def truths(self, labels: Any, count: int) -> NDArray[Any]:
+        """True labels: (n,) columns with -1 for a class the model lacks, or (n, C) booleans."""
+        read = read_label_sets if self._config.multilabel else read_labels
+        return read(labels, count, self._classes)

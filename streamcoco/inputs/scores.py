@@ -1,0 +1,181 @@
+"""Reads a model's scores and its pairwise margins."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from streamcoco.config import Config
+from streamcoco.core.arrays import Digests, Floats
+from streamcoco.core.compiled import kernel
+from streamcoco.errors import InputError
+from streamcoco.inputs.classes import NEW_MODEL_HINT, Classes
+from streamcoco.inputs.containers import column_names, require_count, rows_of
+from streamcoco.inputs.limits import MAX_MAGNITUDE
+from streamcoco.inputs.matrices import check_and_absorb, matrix_of
+from streamcoco.inputs.named_scores import (
+    are_named,
+    column_of_header,
+    fill_left_out,
+    in_class_order,
+    read_named,
+)
+
+# Models mask a class by giving it the lowest float32 as its logit.
+_MAX_LOGIT = float(np.finfo(np.float32).max)
+_RANGE_SLACK = 1e-4  # Arithmetic can leave a probability just outside [0, 1].
+_SUM_SLACK = 0.01
+_ROUNDING_ERROR = 0.005  # Of each probability, at two decimals.
+
+
+def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, Digests]:
+    """Scores (n, C) in the form that `Batch` describes, and a digest of each row as it was sent."""
+    kind, multilabel = config.score_kind, config.multilabel
+    limit = _MAX_LOGIT if kind == "logit" and not multilabel else MAX_MAGNITUDE
+    rows = rows_of("scores", scores)
+    digests = np.zeros(len(rows), np.uint64)
+    if len(rows) == 0:
+        return np.empty((0, len(classes)), np.float32), digests
+
+    if isinstance(rows, list) and are_named(rows):
+        values, given = read_named(rows, classes, limit)
+        check_and_absorb("scores", values, digests, limit)
+        values = fill_left_out(values, given, kind, multilabel)
+    else:
+        values = matrix_of("scores", rows)
+        names = None if rows is scores else column_names(scores)
+        if names is not None and len(names) > 1:
+            values = in_class_order("scores", values, names, classes)
+        check_and_absorb("scores", values, digests, limit)
+        if values.shape[1] == 1 and len(classes) == 2 and not multilabel:
+            is_first = names is not None and _names_first_class(names[0], classes)
+            values = _both_classes(values, kind, is_first)
+        if values.shape[1] != len(classes):
+            _refuse_width(values, len(classes))
+    return _standardise(values, kind, multilabel), digests
+
+
+def read_ovo(ovo: Any, class_count: int, digests: Digests) -> Floats:
+    """Margins (n, C(C-1)/2), mixed into the digests."""
+    rows = rows_of("ovo", ovo)
+    require_count("ovo", len(rows), len(digests))
+    pairs = class_count * (class_count - 1) // 2
+    if len(rows) == 0:
+        return np.empty((0, pairs), np.float32)
+    values = matrix_of("ovo", rows)
+    if values.shape[1] != pairs:
+        raise InputError(
+            f"ovo has {values.shape[1]} columns, but {class_count} classes make {pairs} pairs. In "
+            'scikit-learn, SVC(decision_function_shape="ovo").decision_function(X) gives pairs, and '
+            "so does streamcoco.adapters.sklearn.pairwise_margins(model, X)."
+        )
+    check_and_absorb("ovo", values, digests)
+    return values.astype(np.float32, copy=False)
+
+
+def _names_first_class(name: Any, classes: Classes) -> bool:
+    # pandas calls an unnamed column 0, so only a name in text counts.
+    return isinstance(name, str) and column_of_header(name, classes) == 0
+
+
+def _both_classes(column: Floats, kind: str, is_first: bool) -> Floats:
+    own = column.astype(np.float64)
+    other = 1 - own if kind == "prob" else -own if kind == "margin" else np.zeros_like(own)
+    return np.hstack((own, other) if is_first else (other, own))
+
+
+def _refuse_width(values: Floats, class_count: int) -> NoReturn:
+    is_one_item = values.shape == (class_count, 1)
+    raise InputError(
+        f"scores has {values.shape[1]} per item, but there are {class_count} classes. Send one "
+        "column for each class. "
+        + ("Wrap a single item's scores in a list." if is_one_item else NEW_MODEL_HINT)
+    )
+
+
+def _standardise(values: Floats, kind: str, multilabel: bool) -> Floats:
+    scores = np.empty(values.shape, np.float32)
+    if kind == "prob":
+        row = _to_probabilities(values, not multilabel, scores)
+        if row >= 0:
+            _refuse_probabilities(row, values[row])
+    elif multilabel:
+        scores[:] = values
+    else:
+        _to_shifted(values, kind == "logit", scores)
+    return scores
+
+
+def _refuse_probabilities(row: int, values: Floats) -> NoReturn:
+    outside = values[(values < -_RANGE_SLACK) | (values > 1 + _RANGE_SLACK)]
+    if len(outside):
+        cause, other_fix = f"has {outside[-1]:.6g}, outside 0 to 1", "divide percentages by 100"
+    else:
+        cause = f"sums to {values.sum():.6g} instead of 1"
+        other_fix = "set multilabel if an item can have several classes"
+    raise InputError(
+        f'scores: item {row} {cause}, but score_kind is "prob". Set score_kind to "logit" or '
+        f'"margin" if that is what the model gives, or {other_fix}.'
+    )
+
+
+@kernel
+def _to_probabilities(values: Floats, sum_to_one: bool, out: Floats) -> int:
+    """Write values (n, C) to `out` as probabilities. Returns the first row that is none, or -1."""
+    count, width = values.shape
+    for row in range(count):
+        total, outside, positive = 0.0, 0, 0
+        for column in range(width):
+            value = np.float64(values[row, column])
+            outside += (value < -_RANGE_SLACK) | (value > 1 + _RANGE_SLACK)
+            positive += value > 0
+            total += value if value > 0 else 0.0
+        if outside:
+            return row
+        if not sum_to_one:
+            total = 1.0
+        # Any value may have been rounded down, but only a positive one can have been rounded up.
+        elif (
+            not -_ROUNDING_ERROR * width - _SUM_SLACK
+            <= total - 1
+            <= (_ROUNDING_ERROR * positive + _SUM_SLACK)
+        ):
+            return row
+        scale, floor = (1 / total, 0.0) if total > 1e-30 else (0.0, 1 / width)
+        for column in range(width):
+            value = np.float64(values[row, column]) * scale
+            value = value if value > floor else floor
+            out[row, column] = value if value < 1 else 1.0
+        if sum_to_one:
+            _keep_winner(out, row, _winner(values, row))
+    return -1
+
+
+@kernel
+def _to_shifted(values: Floats, peak_at_zero: bool, out: Floats) -> None:
+    """Write values (n, C) to `out`. Shifting comes first, as float32 would lose small gaps."""
+    count, width = values.shape
+    for row in range(count):
+        winner = _winner(values, row)
+        shift = np.float64(values[row, winner]) if peak_at_zero else 0.0
+        for column in range(width):
+            value = np.float64(values[row, column]) - shift
+            out[row, column] = value if value > -MAX_MAGNITUDE else -MAX_MAGNITUDE
+        _keep_winner(out, row, winner)
+
+
+@kernel
+def _winner(values: Floats, row: int) -> int:
+    winner, top = 0, values[row, 0]
+    for column in range(1, values.shape[1]):
+        if values[row, column] > top:
+            winner, top = column, values[row, column]
+    return winner
+
+
+@kernel
+def _keep_winner(out: Floats, row: int, winner: int) -> None:
+    """Undo any tie that rounding made with an earlier class, which would take the argmax."""
+    top = out[row, winner]
+    for column in range(winner):
+        if out[row, column] >= top:
+            out[row, column] = np.nextafter(top, np.float32(-np.inf))
