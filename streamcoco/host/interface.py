@@ -50,7 +50,8 @@ class Host(Protocol):
 
     No method but `close` blocks or raises. A future fails with `InputError` or a `HostError`, and
     the call has then changed nothing. When it succeeds, the call is in the store, if there is one.
-    Calls to one stream take effect in the order they were made.
+    A stream's calls take effect in the order they were made, except that a queued `relabel` may
+    pass feedback and reads to share a step. On a cluster, wait for a call to be sure of its order.
 
     Wait with `future.result(timeout)` or `await asyncio.wrap_future(future)`. Giving up on a
     future does not withdraw its call, so do not write to its arrays until it is done.
@@ -121,5 +122,12 @@ class Host(Protocol):
 
 def new_ids(count: int) -> list[str]:
     """Ids that no other call, process or reset will make up."""
-    prefix = secrets.token_hex(10)
+    return numbered_ids(new_id_prefix(), count)
+
+
+def new_id_prefix() -> str:
+    return secrets.token_hex(10)
+
+
+def numbered_ids(prefix: str, count: int) -> list[str]:
     return [f"{prefix}-{row}" for row in range(count)]

@@ -1,5 +1,6 @@
 """A host's settings, and the TOML file that holds them."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -8,11 +9,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from streamcoco.config import Config
+from streamcoco.config import Config, shown
 from streamcoco.errors import InputError
+from streamcoco.inputs import Reader
 from streamcoco.results import ClassName
 
 MIB = 2**20
+MAX_NAME_LENGTH = 200
+MAX_SPLIT = 64
+_NAME = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{MAX_NAME_LENGTH}}}")
+
+
+def require_name(key: str, name: object) -> None:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise InputError(
+            f"{key} must be text of 1 to {MAX_NAME_LENGTH} characters, none of them a control "
+            f"character, not {shown(name)}."
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +46,7 @@ class Limits:
             kinds = (int,) if limit.type is int else (int, float)
             if type(value) not in kinds or not value > 0:
                 kind = "whole number" if limit.type is int else "number"
-                raise InputError(f"{limit.name}: expected a positive {kind}, got {value!r}.")
+                raise InputError(f"{limit.name} must be a positive {kind}, not {shown(value)}.")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,12 +55,26 @@ class StreamSettings:
     config: Config = field(default_factory=Config)
     split: int = 1  # Windows that share the stream's calls, on a cluster.
 
+    def __post_init__(self) -> None:
+        if self.classes is not None:
+            object.__setattr__(self, "classes", Reader(self.classes, self.config).classes)
+        if type(self.split) is not int or not 1 <= self.split <= MAX_SPLIT:
+            raise InputError(
+                f"split must be a whole number from 1 to {MAX_SPLIT}, not {shown(self.split)}."
+            )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     defaults: StreamSettings = field(default_factory=StreamSettings)  # For unlisted streams.
     streams: Mapping[str, StreamSettings] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        for name in self.streams:
+            require_name("A stream's name", name)
+        if self.defaults.split != 1:
+            raise InputError("split belongs to one stream. Move it to that stream's own table.")
 
     def for_stream(self, name: str) -> StreamSettings:
         return self.streams.get(name, self.defaults)
@@ -93,7 +120,7 @@ def _stream_settings(table: object, where: str, defaults: dict[str, Any]) -> Str
 
 def _table(value: object, where: str, keys: list[str] | None = None) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise InputError(f"{where} must be a table, got {value!r}.")
+        raise InputError(f"{where} must be a table, not {shown(value)}.")
     for key in value:
         if keys is not None and key not in keys:
             close = get_close_matches(key, keys, n=1)

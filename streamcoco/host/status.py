@@ -34,6 +34,7 @@ class StreamStatus:
 
     name: str
     versions: Mapping[str, Stats]  # By model version; "" where callers name none.
+    created: Mapping[str, float]  # Unix seconds at which each version's counts began.
     requests: Mapping[str, int]  # Calls that were taken up, by name: "relabel", "feedback", ...
     refusals: Mapping[str, int]  # By error code.
     # Of `relabel` calls, one observation each, by stage: "queue", "engine", "store" and "total".
@@ -55,6 +56,7 @@ class HostStatus:
     known_streams: int  # Also those that rest in the store.
     refusals: Mapping[str, int]  # By error code: those that belong to no stream in memory.
     fallbacks: int  # Likewise.
+    dropped_results: int  # Of streams that were finalized without a store, then forgotten.
     queued_calls: int
     queued_bytes: int
     durable: bool  # There is a store.

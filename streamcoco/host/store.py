@@ -1,0 +1,90 @@
+"""What a host needs of its store. The store sees bytes, and knows nothing of the engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+
+class Snapshot(NamedTuple):
+    """A window's whole state. Writing it empties the window's journal. Times are Unix seconds."""
+
+    version: str
+    data: bytes
+    created: float
+    saved: float
+    used: float  # When the window last got items.
+    due: float | None  # When it must be flushed or expired, even if no call comes.
+
+
+class Entry(NamedTuple):
+    """One change to a window since its snapshot."""
+
+    version: str
+    data: bytes
+    used: float
+
+
+class Drop(NamedTuple):
+    """Removes a window."""
+
+    version: str
+
+
+class Chunk(NamedTuple):
+    """The finalized items that take a stream's cursor from `start` to `stop`."""
+
+    start: int
+    stop: int
+    data: bytes
+
+
+Write = Snapshot | Entry | Drop | Chunk
+
+
+class Span(NamedTuple):
+    """The results that a stream holds: its first and last cursor, and their size."""
+
+    start: int = 0
+    stop: int = 0
+    nbytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    span: Span  # Without `nbytes`.
+    chunks: list[Chunk]
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """A stream as it was committed."""
+
+    snapshots: list[Snapshot]  # Oldest window first.
+    journal: list[Entry]  # In order.
+    span: Span
+
+
+class Store(Protocol):
+    """Used by one thread at a time. Every method may raise a `StoreError`."""
+
+    @property
+    def durable(self) -> bool:
+        """Whether it outlives the host. If not, its contents count as the host's memory."""
+
+    def catalog(self) -> dict[str, float | None]:
+        """Every stream, with the time at which it next needs attention."""
+
+    def load(self, stream: str) -> Saved: ...
+
+    def commit(self, stream: str, writes: Sequence[Write], oldest: int) -> int:
+        """Apply all of `writes` or none, creating the stream if need be.
+
+        Also drops the chunks that end at or before the cursor `oldest`, and returns their bytes.
+        """
+
+    def read(self, stream: str, after: int, limit: int) -> Page:
+        """The chunks that hold the `limit` results after a cursor."""
+
+    def delete(self, stream: str) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,85 @@
+"""The host that keeps its streams in this process."""
+
+import threading
+from concurrent.futures import Future
+from os import PathLike
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from streamcoco.host.board import Board
+from streamcoco.host.calls import Call, CallQueue
+from streamcoco.host.errors import HostError
+from streamcoco.host.front import Front
+from streamcoco.host.settings import Settings
+from streamcoco.host.sqlite_store import SqliteStore
+from streamcoco.host.status import HostStatus
+from streamcoco.host.store import Store
+from streamcoco.host.writer import Writer
+
+
+class StreamHost(Front):
+    """A `Host` with one writer thread.
+
+    `state` is the folder that keeps the streams across restarts, or a store that is already
+    open. With it, this process's BLAS runs on one thread until `close`, because a matrix product's
+    last bits depend on the thread count, and a restarted stream must answer as it would have.
+    Raises a `StoreError` when the folder is in use, damaged or from a newer version.
+    """
+
+    def __init__(
+        self, settings: Settings | None = None, state: str | PathLike[str] | Store | None = None
+    ) -> None:
+        settings = settings or Settings()
+        is_folder = state is None or isinstance(state, str | PathLike)
+        self._store: Store = SqliteStore(state) if is_folder else state  # type: ignore
+        self._queue = CallQueue(settings.limits.max_queue_bytes)
+        self._board = Board()
+        self._writer = Writer(settings, self._store, self._queue, self._board)
+        self._blas = threadpool_limits(1 if self._store.durable else None, user_api="blas")
+        self._thread = threading.Thread(target=self._run, name="streamcoco-writer", daemon=True)
+        self._thread.start()
+
+    def submit(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Future[Any]:
+        call = Call(name, stream, arguments)
+        if name == "mark_fallback":
+            self._board.count_fallbacks(stream, len(arguments[1]))
+        try:
+            self._queue.put(call)
+        except HostError as error:
+            self._board.count_refusal(stream, error.code)
+            call.future.set_exception(error)
+        return call.future
+
+    def count_refusal(self, code: str) -> None:
+        self._board.count_refusal("", code)
+
+    def status(self) -> HostStatus:
+        self._writer.publish_if_idle()
+        depths = self._queue.depths()
+        refusals, fallbacks = self._board.others()
+        return HostStatus(
+            streams=self._board.streams(depths),
+            known_streams=len(self._writer.residents),
+            refusals=refusals,
+            fallbacks=fallbacks,
+            dropped_results=self._board.dropped_results,
+            queued_calls=sum(calls for calls, _ in depths.values()),
+            queued_bytes=sum(nbytes for _, nbytes in depths.values()),
+            durable=self._store.durable,
+            store_failures=self._board.store_failures,
+            store_healthy=self._board.store_healthy,
+            ready=not self._queue.closed,
+        )
+
+    def close(self) -> None:
+        self._queue.close()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            with self._blas:
+                self._writer.run()
+        finally:
+            self._queue.abandon()
+            self._store.close()

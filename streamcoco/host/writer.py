@@ -1,0 +1,197 @@
+"""The one thread that changes a host's streams.
+
+A turn takes one stream's next calls, runs them, commits, and only then answers. Upkeep runs
+between turns.
+"""
+
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from streamcoco.errors import InputError
+from streamcoco.host.board import Board
+from streamcoco.host.calls import Call, CallQueue
+from streamcoco.host.errors import EngineError, HostError, StoreError, UnknownStreamError, code_of
+from streamcoco.host.interface import Answer, ResultsPage
+from streamcoco.host.residents import Residents
+from streamcoco.host.results_log import read_page
+from streamcoco.host.settings import Settings
+from streamcoco.host.store import Store
+from streamcoco.host.stream import Stream
+
+logger = logging.getLogger("streamcoco.host")
+
+_TICK_SECONDS = 0.1
+_PUBLISH_SECONDS = 0.25
+_PUBLISH_SHARE = 0.03  # Of the writer's time, however many streams there are.
+_MAX_EARLY_FALLBACKS = 100_000
+
+
+class Writer:
+    def __init__(self, settings: Settings, store: Store, queue: CallQueue, board: Board) -> None:
+        self.residents = Residents(settings, store, board)
+        self._limits = settings.limits
+        self._store = store
+        self._queue = queue
+        self._board = board
+        # Fallbacks for items that no engine has seen, by stream, version and id.
+        self._early_fallbacks = OrderedDict[tuple[str, str, str], None]()
+        self._changing = threading.Lock()
+        self._publishing = threading.Lock()
+        self._next_publish = 0.0
+        self._engine_done = 0.0
+
+    def run(self) -> None:
+        """Serve the queue until it is closed and empty."""
+        behind = False
+        while True:
+            closed = self._queue.closed
+            calls = self._queue.take(0 if behind else _TICK_SECONDS)
+            if calls:
+                self._turn(calls)
+            elif closed:
+                break
+            behind = self._upkeep()
+        with self._changing:
+            self.residents.save_all()
+
+    def publish_if_idle(self) -> None:
+        """Bring the board up to date from another thread, unless that would mean waiting."""
+        with self._publishing:
+            if self._changing.acquire(blocking=False):
+                try:
+                    self.residents.publish()
+                finally:
+                    self._changing.release()
+
+    def _turn(self, calls: list[Call]) -> None:
+        with self._changing:
+            started = self._engine_done = time.perf_counter()
+            outcomes = self._attempt(calls)
+            self._count(calls, outcomes, started)
+        for call, outcome in zip(calls, outcomes, strict=True):
+            if isinstance(outcome, Exception):
+                call.future.set_exception(outcome)
+            else:
+                call.future.set_result(outcome)
+
+    def _attempt(self, calls: list[Call]) -> Sequence[Any]:
+        """Each call's value or error."""
+        try:
+            if calls[0].name == "relabel":
+                return self._relabel(calls)
+            return [self._dispatch(calls[0])]
+        except (InputError, HostError) as error:
+            if isinstance(error, StoreError):
+                logger.error("%s", error)
+                self._board.count_store_failure()
+            return [error] * len(calls)
+        except Exception as error:
+            if len(calls) > 1:  # The step was undone. Find the call that caused it.
+                return [self._attempt([call])[0] for call in calls]
+            logger.exception("The engine failed on stream %r.", calls[0].stream)
+            return [
+                EngineError(
+                    f"The engine failed with {type(error).__name__}, and the call was undone. "
+                    "The server's log has the details."
+                )
+            ]
+
+    def _relabel(self, calls: list[Call]) -> Sequence[Any]:
+        requests = [call.arguments[0] for call in calls]
+        with self.residents.changing(calls[0].stream, create=True) as stream:
+            outcomes = stream.relabel(requests)
+            marked = []
+            for row, outcome in enumerate(outcomes) if self._early_fallbacks else ():
+                if isinstance(outcome, Answer):
+                    keys = [(stream.name, calls[row].version, item) for item in outcome.result.ids]
+                    if early := [key for key in keys if key in self._early_fallbacks]:
+                        # This is a retry of a call that got the model's labels: it gets them too.
+                        stream.mark_fallback(calls[row].version, [key[2] for key in early])
+                        outcomes[row] = stream.relabel([requests[row]])[0]
+                        marked += early
+            self._engine_done = time.perf_counter()
+        for key in marked:
+            self._early_fallbacks.pop(key, None)
+        return outcomes
+
+    def _dispatch(self, call: Call) -> Any:
+        handlers: dict[str, Callable[..., Any]] = {
+            "streams": lambda _: self.residents.entries(),
+            "results": self._results,
+            "mark_fallback": self._mark_fallback,
+            "delete": self.residents.delete,
+        }
+        if call.name in ("reset", "delete"):
+            self._forget(call.stream)
+        if call.name in handlers:
+            return handlers[call.name](call.stream, *call.arguments)
+        with self.residents.changing(call.stream, create=call.name == "calibrate") as stream:
+            return getattr(Stream, call.name)(stream, *call.arguments)
+
+    def _results(self, name: str, after: int, limit: int) -> ResultsPage:
+        self.residents.require(name)
+        return read_page(self._store, name, after, limit, self._limits.max_results)
+
+    def _mark_fallback(self, name: str, version: str, ids: Sequence[str]) -> None:
+        unseen, failure = ids, None
+        try:
+            with self.residents.changing(name) as stream:
+                unseen = stream.mark_fallback(version, ids)
+        except UnknownStreamError:
+            pass
+        except StoreError as error:
+            unseen, failure = ids, error
+        for item in unseen:
+            self._early_fallbacks[name, version, item] = None
+        while len(self._early_fallbacks) > _MAX_EARLY_FALLBACKS:
+            self._early_fallbacks.popitem(last=False)
+        if failure is not None:
+            raise failure
+
+    def _forget(self, name: str) -> None:
+        for key in [key for key in self._early_fallbacks if key[0] == name]:
+            del self._early_fallbacks[key]
+        if meter := self._board.meter(name):
+            meter.forget_changes()
+
+    def _count(self, calls: list[Call], outcomes: Sequence[Any], started: float) -> None:
+        first = calls[0]
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                self._board.count_refusal(first.stream, code_of(outcome))
+        meter = self._board.meter(first.stream)
+        if meter is None:
+            return
+        meter.requests[first.name] += len(calls)
+        # Polling for results must not keep an idle stream in memory.
+        self.residents.touch(first.stream, used=first.name != "results")
+        engine, store = self._engine_done - started, time.perf_counter() - self._engine_done
+        for call, outcome in zip(calls, outcomes, strict=True):
+            if isinstance(outcome, Answer):
+                meter.observe(started - call.arrived, engine, store)
+                meter.note_changes(call.version, outcome.result)
+
+    def _upkeep(self) -> bool:
+        """Do one piece of upkeep, if any is due, and say whether there may be more."""
+        name = self.residents.needs_upkeep()
+        start = time.perf_counter()
+        if start >= self._next_publish:
+            with self._publishing:
+                self.residents.publish()
+            cost = time.perf_counter() - start
+            self._next_publish = start + max(_PUBLISH_SECONDS, cost / _PUBLISH_SHARE)
+        if name is None:
+            return False
+        # No status can be made during a snapshot, so the one that callers see is made first.
+        with self._publishing:
+            self.residents.publish()
+            self._changing.acquire()
+        try:
+            self.residents.tend(name)
+        finally:
+            self._changing.release()
+        return True
