@@ -1,0 +1,89 @@
+"""The sliding window: which items are in it, where they are stored, and when they leave.
+
+Each item gets a sequence number on arrival, and the window is the range [first, end). Items leave
+in arrival order. Everything else keeps per-item data in rings, at `sequence % capacity`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.state import Stateful, Tree, read_ring, write_ring
+
+MAX_ARRIVALS = 256  # A larger call is taken in parts, which bounds the matrix product's memory.
+
+
+class Window(Stateful):
+    STATE = ("first", "end", "latest_time", "ids")
+    RINGS = ("times",)
+
+    def __init__(self, size: int, horizon: int, max_age: float | None) -> None:
+        self.size = size
+        self.max_age = max_age
+        self.max_arrivals = min(size, MAX_ARRIVALS)
+        # Arrivals and the items they push out are solved together, so both need a slot.
+        self.capacity = size + self.max_arrivals
+        self.horizon = max(horizon, size)
+        self.remembered = self.horizon + self.max_arrivals
+        self.first = 0
+        self.end = 0
+        self.latest_time = -np.inf
+        self.times = np.zeros(self.capacity)
+        self.ids: list[str] = []  # A ring of `remembered` entries.
+        self._sequences: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return self.end - self.first
+
+    def restore(self, tree: Tree) -> None:
+        super().restore(tree)
+        known = np.arange(max(0, self.end - self.remembered), self.end)
+        self._sequences = dict(zip(self.ids_of(known), known.tolist(), strict=True))
+
+    def sequence(self, item_id: str) -> int | None:
+        """The item's sequence number, if it arrived within the horizon."""
+        sequence = self._sequences.get(item_id, -1)
+        return sequence if sequence >= max(0, self.end - self.horizon) else None
+
+    def may_know(self, ids: Sequence[str]) -> bool:
+        """False when none of these ids is a retry, which is the usual case and quick to tell."""
+        return not self._sequences.keys().isdisjoint(ids)
+
+    def ids_of(self, sequences: Ints) -> list[str]:
+        ids = self.ids
+        return [ids[slot] for slot in (sequences % self.remembered).tolist()]
+
+    def admit(self, ids: Sequence[str], times: Floats | None) -> None:
+        """Add at most `max_arrivals` items. The window overflows until `evict` is called."""
+        ring, sequences = self.ids, self._sequences
+        for sequence, item_id in enumerate(ids, self.end):
+            if sequence < self.remembered:
+                ring.append(item_id)
+            else:
+                slot = sequence % self.remembered
+                if sequences.get(ring[slot]) == sequence - self.remembered:
+                    del sequences[ring[slot]]
+                ring[slot] = item_id
+            sequences[item_id] = sequence
+        if times is not None:
+            write_ring(self.times, self.end, times)
+            self.latest_time = max(self.latest_time, float(times.max()))
+        self.end += len(ids)
+
+    def expired(self, now: float) -> int:
+        """How many of the oldest items are past the age limit at time `now`."""
+        if self.max_age is None:
+            return 0
+        cutoff = max(now, self.latest_time) - self.max_age
+        if not len(self) or self.times[self.first % self.capacity] >= cutoff:
+            return 0
+        fresh = read_ring(self.times, np.arange(self.first, self.end)) >= cutoff
+        return int(fresh.argmax()) if fresh.any() else len(self)
+
+    def due(self) -> int:
+        """How many of the oldest items must leave now, by count or by age."""
+        return max(len(self) - self.size, self.expired(self.latest_time))
+
+    def evict(self, count: int) -> None:
+        self.first += count
