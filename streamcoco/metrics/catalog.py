@@ -1,0 +1,268 @@
+"""Every metric: its name, its meaning, and where its value comes from.
+
+A released name never changes. Names that end in `_total` are counters.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from streamcoco.host.status import HostStatus, StreamStatus
+from streamcoco.stats import Accuracy, Stats
+
+Source = TypeVar("Source")
+# A mapping gives one series for each value of the metric's `label`, and None gives no series.
+Reading = float | Mapping[str, float] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    name: str
+    help: str
+
+    @property
+    def kind(self) -> str:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+@dataclass(frozen=True, slots=True)
+class Measured(Metric, Generic[Source]):
+    """A metric that is read off a snapshot."""
+
+    read: Callable[[Source], Reading]
+    label: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PerClass(Metric):
+    """A metric with a `class` label. `read` gives a value for each class of the stream."""
+
+    read: Callable[[Stats], Sequence[float] | None]
+
+
+class Histogram(Metric):
+    @property
+    def kind(self) -> str:
+        return "histogram"
+
+
+def _recent(read: Callable[[Accuracy], Reading]) -> Callable[[Stats], Reading]:
+    return lambda stats: None if stats.accuracy is None else read(stats.accuracy)
+
+
+# Labelled with `stream`, and with `model_version` where callers name one.
+ENGINE: tuple[Measured[Stats], ...] = (
+    Measured("streamcoco_items_total", "Items answered. A retry counts once.", lambda s: s.items),
+    Measured(
+        "streamcoco_changed_total",
+        "Items served with another label than the model's.",
+        lambda s: s.changed,
+    ),
+    Measured(
+        "streamcoco_proposed_changes_total",
+        "Items for which the engine chose another label, served or held back.",
+        lambda s: s.proposed_changes,
+    ),
+    Measured("streamcoco_retries_total", "Items that were sent again.", lambda s: s.retries),
+    Measured("streamcoco_finalized_total", "Items that left the window.", lambda s: s.finalized),
+    Measured("streamcoco_window_items", "Items in the window.", lambda s: s.window_items),
+    Measured(
+        "streamcoco_window_capacity_items",
+        "Items that the window can hold.",
+        lambda s: s.window_capacity,
+    ),
+    Measured(
+        "streamcoco_feedback_total",
+        "Items with a sampled true label: the denominator of accuracy.",
+        lambda s: s.feedback,
+    ),
+    Measured(
+        "streamcoco_uncounted_feedback_total",
+        "True labels that add nothing to that count: correction, repeated or unknown.",
+        lambda s: {
+            "correction": s.corrections,
+            "repeated": s.repeated_feedback,
+            "unknown": s.unknown_feedback,
+        },
+        label="reason",
+    ),
+    Measured(
+        "streamcoco_feedback_delay_items_total",
+        "Items that arrived between an answer and its sampled label, summed over samples.",
+        lambda s: s.feedback_delay,
+    ),
+    Measured(
+        "streamcoco_correct_total",
+        "Samples that were answered rightly, by the model (base) and as served (streamcoco).",
+        lambda s: {"base": s.base_correct, "streamcoco": s.correct},
+        label="source",
+    ),
+    Measured("streamcoco_fixed_total", "Served changes that proved right.", lambda s: s.fixed),
+    Measured(
+        "streamcoco_broken_total",
+        "Served changes to a label that the model had right.",
+        lambda s: s.broken,
+    ),
+    Measured(
+        "streamcoco_proposed_fixed_total",
+        "Changes that proved right, served or held back.",
+        lambda s: s.proposed_fixed,
+    ),
+    Measured(
+        "streamcoco_proposed_broken_total",
+        "Changes to a label that the model had right, served or held back.",
+        lambda s: s.proposed_broken,
+    ),
+    Measured(
+        "streamcoco_accuracy",
+        "Share of the latest samples answered rightly. Absent until there is feedback.",
+        _recent(lambda recent: {"base": recent.base, "streamcoco": recent.streamcoco}),
+        label="source",
+    ),
+    Measured(
+        "streamcoco_accuracy_samples",
+        "Samples behind the accuracy and gain gauges.",
+        _recent(lambda recent: recent.samples),
+    ),
+    Measured(
+        "streamcoco_gain",
+        "Accuracy of the engine's choices, served or held back, less the model's.",
+        _recent(lambda recent: recent.gain),
+    ),
+    Measured(
+        "streamcoco_gain_bound",
+        "The low and high end of the gain's 95% confidence interval.",
+        _recent(lambda recent: {"low": recent.gain_low, "high": recent.gain_high}),
+        label="bound",
+    ),
+    Measured(
+        "streamcoco_trust",
+        "The weight that the engine gives to each graph and other source of evidence.",
+        lambda s: s.trust,
+        label="evidence",
+    ),
+    Measured("streamcoco_cuts_total", "Minimum cuts solved.", lambda s: s.cuts),
+    Measured("streamcoco_cut_nodes_total", "Items in those cuts.", lambda s: s.cut_nodes),
+    Measured("streamcoco_shadow", "1 in shadow mode.", lambda s: s.shadow),
+    Measured(
+        "streamcoco_guard_active",
+        "1 while the guard holds the engine's changes back.",
+        lambda s: s.guard_active,
+    ),
+    Measured("streamcoco_guard_trips_total", "Times the guard came on.", lambda s: s.guard_trips),
+    Measured("streamcoco_drifts_total", "Drifts detected.", lambda s: s.drifts),
+    Measured("streamcoco_classes", "Classes, exported or not.", lambda s: len(s.classes)),
+)
+
+CLASSES = (
+    PerClass("streamcoco_class_share", "Share of the engine's recent labels.", lambda s: s.shares),
+    PerClass(
+        "streamcoco_class_target_share",
+        "The expected share. Absent when proportions are off.",
+        lambda s: s.target_shares,
+    ),
+    PerClass(
+        "streamcoco_multiplier",
+        "Cost added to the class to steer its share. Positive makes it rarer.",
+        lambda s: s.multipliers,
+    ),
+    PerClass(
+        "streamcoco_class_feedback_total",
+        "Samples by true class: the denominator of recall.",
+        lambda s: s.class_feedback,
+    ),
+    PerClass(
+        "streamcoco_class_base_correct_total",
+        "Of those, the ones that the model had right.",
+        lambda s: s.class_base_correct,
+    ),
+    PerClass(
+        "streamcoco_class_correct_total",
+        "Of those, the ones that were served rightly.",
+        lambda s: s.class_correct,
+    ),
+)
+
+# Labelled with `stream`, but for one series that counts what belongs to no stream in memory.
+STREAM_OR_HOST: tuple[Measured[StreamStatus | HostStatus], ...] = (
+    Measured(
+        "streamcoco_refusals_total",
+        "Calls that were refused or failed, by error code.",
+        lambda s: s.refusals,
+        label="reason",
+    ),
+    Measured(
+        "streamcoco_fallbacks_total",
+        "Items for which a plugin reported that it served the model's label.",
+        lambda s: s.fallbacks,
+    ),
+    Measured(
+        "streamcoco_dropped_results_total",
+        "Finalized results that are no longer kept.",
+        lambda s: s.dropped_results,
+    ),
+)
+
+# Labelled with `stream`: a stream's versions share its queue and its store.
+STREAM: tuple[Measured[StreamStatus], ...] = (
+    Measured(
+        "streamcoco_requests_total", "Calls taken up, by name.", lambda s: s.requests, label="call"
+    ),
+    Measured("streamcoco_queued_calls", "Calls that wait their turn.", lambda s: s.queued_calls),
+    Measured("streamcoco_queued_bytes", "The size of those calls.", lambda s: s.queued_bytes),
+    Measured("streamcoco_memory_bytes", "An upper estimate of its memory.", lambda s: s.nbytes),
+    Measured(
+        "streamcoco_snapshot_age_seconds",
+        "Time since the last snapshot. What came later is in the journal.",
+        lambda s: None if s.snapshot_time is None else max(0.0, time.time() - s.snapshot_time),
+    ),
+    Measured("streamcoco_journal_bytes", "What a restart would replay.", lambda s: s.journal_bytes),
+)
+STAGE_SECONDS = Histogram(
+    "streamcoco_stage_seconds", "Time of a relabel call, by stage: queue, engine, store and total."
+)
+
+# Of the whole server.
+HOST: tuple[Measured[HostStatus], ...] = (
+    Measured("streamcoco_ready", "1 while the server takes calls.", lambda h: h.ready),
+    Measured("streamcoco_shards_down", "Cluster shards that are down.", lambda h: h.shards_down),
+    Measured(
+        "streamcoco_streams",
+        "Streams in memory (resident), and only in the store (stored).",
+        lambda h: {"resident": len(h.streams), "stored": max(0, h.known_streams - len(h.streams))},
+        label="state",
+    ),
+    Measured("streamcoco_durable", "1 when there is a state folder.", lambda h: h.durable),
+    Measured(
+        "streamcoco_store_healthy", "0 when the last write failed.", lambda h: h.store_healthy
+    ),
+    Measured("streamcoco_store_failures_total", "Failed writes.", lambda h: h.store_failures),
+)
+
+# Counted by the web workers, in `ServingMetrics`.
+HTTP_REQUESTS = Metric("streamcoco_http_requests_total", "Requests, by route and status.")
+HTTP_SECONDS = Histogram(
+    "streamcoco_http_request_seconds", "Time of a request by route, reading its body included."
+)
+HTTP_REFUSALS = Metric(
+    "streamcoco_http_refusals_total",
+    "Error answers by code, also to requests that never reached a stream.",
+)
+PLUGIN_FALLBACKS = Metric(
+    "streamcoco_plugin_fallbacks_total",
+    "Items for which this plugin served the model's label, by stream and reason.",
+)
+
+ALL: tuple[Metric, ...] = (
+    *ENGINE,
+    *CLASSES,
+    *STREAM_OR_HOST,
+    *STREAM,
+    STAGE_SECONDS,
+    *HOST,
+    HTTP_REQUESTS,
+    HTTP_SECONDS,
+    HTTP_REFUSALS,
+    PLUGIN_FALLBACKS,
+)

@@ -1,0 +1,83 @@
+"""The recent past of one window, as the page's charts draw it."""
+
+from collections import deque
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcoco.host.status import LATENCY_BUCKETS, StreamStatus
+from streamcoco.stats import Stats
+
+POINTS = 900
+_SMOOTHING = 5  # Rates and latencies cover this many samples.
+_FEWEST_SAMPLES = 20  # Accuracy on fewer swings so widely that it flattens the rest of the chart.
+
+
+class Point(NamedTuple):
+    time: float  # Unix seconds.
+    base: float | None
+    served: float | None
+    proposed: float | None
+    items_per_second: float | None
+    changes_per_second: float | None
+    median_seconds: float | None
+    p99_seconds: float | None
+
+
+class _Counts(NamedTuple):
+    time: float
+    created: float | None
+    items: int
+    changes: int
+    latencies: tuple[int, ...]
+
+
+class History:
+    """It runs on through a reset of the stream, with a gap in accuracy."""
+
+    def __init__(self) -> None:
+        self.points = deque[Point](maxlen=POINTS)
+        self._counts = deque[_Counts](maxlen=_SMOOTHING + 1)
+
+    def record(self, time: float, stream: StreamStatus, version: str) -> None:
+        stats = stream.versions[version]
+        total = stream.latency.get("total")
+        now = _Counts(
+            time,
+            stream.created.get(version),
+            stats.items,
+            stats.proposed_changes,
+            total.counts if total else (0,) * (len(LATENCY_BUCKETS) + 1),
+        )
+        if self._counts and self._counts[-1].created != now.created:
+            self._counts.clear()
+        self._counts.append(now)
+        then = self._counts[0]
+        seconds = now.time - then.time
+        calls = [max(0, new - old) for new, old in zip(now.latencies, then.latencies, strict=True)]
+        self.points.append(
+            Point(
+                time,
+                *_accuracies(stats),
+                (now.items - then.items) / seconds if seconds > 0 else None,
+                (now.changes - then.changes) / seconds if seconds > 0 else None,
+                quantile(0.5, calls),
+                quantile(0.99, calls),
+            )
+        )
+
+
+def quantile(share: float, counts: list[int]) -> float | None:
+    """Interpolate within the buckets of a latency histogram, as Prometheus does."""
+    if not any(counts):
+        return None
+    bounds = [0.0, *LATENCY_BUCKETS, LATENCY_BUCKETS[-1]]
+    return float(np.interp(share * sum(counts), [0, *accumulate(counts)], bounds))
+
+
+def _accuracies(stats: Stats) -> tuple[float | None, float | None, float | None]:
+    recent = stats.accuracy
+    if recent is None or recent.samples < _FEWEST_SAMPLES:
+        return None, None, None
+    return recent.base, recent.streamcoco, recent.proposed

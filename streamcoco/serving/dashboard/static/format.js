@@ -1,0 +1,24 @@
+// Numbers as text, and elements. Users' text only ever goes into text nodes and properties.
+
+const NONE = "–";
+
+const byId = (id) => document.getElementById(id);
+const count = (value) => Math.round(value).toLocaleString("en-US");
+const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+const percent = (share, digits = 1) => (share == null ? NONE : `${(100 * share).toFixed(digits)}%`);
+const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}`;
+const points = (share) => signed(100 * share);
+const rounded = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+const duration = (seconds) => (seconds < 1 ? `${rounded(1000 * seconds)} ms` : `${rounded(seconds)} s`);
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+/** A name of any length, cut to fit, and whole in its tooltip. */
+function clipped(text, className = "") {
+  return Object.assign(element("span", `clip ${className}`, text), { title: text });
+}
