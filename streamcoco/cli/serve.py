@@ -1,9 +1,53 @@
 """`streamcoco serve`."""
 
+from pathlib import Path
+from typing import Any
+
 import click
 
+from streamcoco.serving import environment
 
-@click.command()
-def serve() -> None:
+
+@click.command(epilog=f"Set {environment.TOKEN} to require a bearer token.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=3000,
+    show_default=True,
+    help="0 takes a free one.",
+)
+@click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    envvar=environment.CONFIG,
+    show_envvar=True,
+    help="A TOML file of stream settings and limits.",
+)
+@click.option(
+    "--state",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar=environment.STATE,
+    show_envvar=True,
+    help="Keep streams in this folder, so that they survive a restart or a crash.",
+)
+@click.option("--ray", metavar="ADDRESS", help="Place streams on this Ray cluster, or 'local'.")
+@click.option(
+    "--shards", type=click.IntRange(1), help="With --ray: engine processes.  [default: one per CPU]"
+)
+@click.option("--workers", type=click.IntRange(1), default=1, help="With --ray: HTTP processes.")
+def serve(**options: Any) -> None:
     """Run the HTTP service."""
-    raise click.ClickException("The service is not built yet.")
+    if not options["ray"] and (options["workers"] > 1 or options["shards"]):
+        raise click.UsageError(
+            "--workers and --shards need --ray. Without it, streams live in one process."
+        )
+
+    from streamcoco.errors import InputError
+    from streamcoco.host import HostError
+    from streamcoco.serving.server import run
+
+    try:
+        run(**options)
+    except (InputError, HostError) as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,254 @@
+"""A client for `streamcoco serve`. It loads neither BentoML nor the engine."""
+
+import ipaddress
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
+from uuid import uuid4
+
+import httpx
+import msgspec
+import numpy as np
+
+from streamcoco.core.arrays import Bools, Floats
+from streamcoco.results import Calibration, ClassName, FeedbackResult, Label
+from streamcoco.serving import arrow_body, environment
+from streamcoco.serving.arrow_body import ARROW
+from streamcoco.serving.messages import ErrorAnswer, ResultsAnswer
+from streamcoco.serving.outgoing import encode_request, plain_columns
+from streamcoco.serving.refusals import ServiceError
+
+__all__ = ["Answers", "Client", "ServiceError"]
+
+_Answer = TypeVar("_Answer")
+
+_FIRST_WAIT_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answers:
+    """What `Relabeler.push` returns, less `finalized`. One entry for each item, in input order."""
+
+    ids: list[str]
+    labels: list[Label]
+    base_labels: list[Label]
+    proposed_labels: list[Label]
+    changed: Bools
+    probabilities: Floats  # (n, C), or with `top_k`, the k largest of each row.
+    classes: list[ClassName] | None = None  # The columns of `probabilities`,
+    top_classes: list[list[ClassName]] | None = None  # or with `top_k`, those of each row.
+    fallback: bool = False  # The plugin answered with the model's own labels.
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Client:
+    """Calls one stream of a service. Threads may share it.
+
+    A call that is refused, or that still fails after its retries, raises `ServiceError`.
+
+    Args:
+        url: Where the service listens, such as "http://127.0.0.1:3000".
+        stream: The stream's name.
+        classes: The names of the score columns, unless the service's config file has them.
+        score_kind: As in `Config`.
+        model_version: Keeps a retrained model's items in a window of their own.
+        token: By default, the value of `STREAMCOCO_TOKEN`.
+        timeout: Seconds to wait in each attempt.
+        retries: Further attempts when the service is busy or out of reach.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        stream: str = "default",
+        classes: Sequence[ClassName] | None = None,
+        score_kind: Literal["prob", "logit", "margin"] | None = None,
+        model_version: str = "",
+        token: str | None = None,
+        timeout: float = 60.0,
+        retries: int = 8,
+    ) -> None:
+        self._stream = {"stream": stream}
+        self._version = self._stream | {"model_version": model_version}
+        self._target = self._version | plain_columns(classes=classes) | {"score_kind": score_kind}
+        self._retries = retries
+        token = token or environment.token()
+        self._http = httpx.Client(
+            base_url=url,
+            headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
+            timeout=timeout,
+            trust_env=not _is_loopback(httpx.URL(url).host),  # A proxy cannot reach our loopback.
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def relabel(
+        self,
+        *,
+        scores: Any,
+        features: Any = None,
+        ids: Any = None,
+        ovo: Any = None,
+        side_features: Any = None,
+        links: Any = None,
+        timestamps: Any = None,
+        top_k: int | None = None,
+    ) -> Answers:
+        """As `Relabeler.push`. Missing ids are made up here, so that a retry counts once."""
+        columns = plain_columns(
+            scores=scores,
+            features=features,
+            ids=ids,
+            ovo=ovo,
+            side_features=side_features,
+            links=links,
+            timestamps=timestamps,
+        )
+        if ids is None:
+            prefix = uuid4().hex
+            columns["ids"] = [f"{prefix}-{row}" for row in range(len(columns["scores"]))]
+        response = self._send("relabel", self._target | {"top_k": top_k}, columns, accept=ARROW)
+        if response.headers["content-type"] == ARROW:
+            fields, metadata = arrow_body.decode_trusted(response.content)
+            fields |= msgspec.json.decode(metadata)
+        else:
+            fields = msgspec.json.decode(response.content)
+        # Keys that a later service adds are passed over.
+        fields = {key: fields[key] for key in fields.keys() & Answers.__dataclass_fields__}
+        fields["changed"] = np.array(fields["changed"], bool)
+        fields["probabilities"] = np.asarray(fields["probabilities"])
+        return Answers(**fields)
+
+    def feedback(
+        self,
+        ids: Any,
+        labels: Any,
+        kind: Literal["sample", "correction"] = "sample",
+        *,
+        model_version: str | None = None,
+    ) -> FeedbackResult:
+        """As `Relabeler.feedback`. It reaches each version that answered, or the one named."""
+        keys = self._stream | plain_columns(ids=ids, labels=labels)
+        keys |= {"kind": kind, "model_version": model_version}
+        return _read(self._send("feedback", keys), FeedbackResult)
+
+    def calibrate(
+        self,
+        *,
+        scores: Any,
+        labels: Any,
+        features: Any = None,
+        ovo: Any = None,
+        side_features: Any = None,
+    ) -> Calibration:
+        """As `Relabeler.calibrate`."""
+        columns = plain_columns(
+            scores=scores, features=features, ovo=ovo, side_features=side_features
+        )
+        keys = self._target | plain_columns(labels=labels)
+        return _read(self._send("calibrate", keys, columns, repeatable=False), Calibration)
+
+    def results(self, after: int = 0, limit: int = 1000) -> ResultsAnswer:
+        """Finalized items from a cursor. Pass the answer's `next` to the next call."""
+        keys = self._stream | {"after": after, "limit": limit}
+        return _read(self._send("results", keys), ResultsAnswer)
+
+    def flush(self) -> int:
+        """Finalize all that is in the window, and return how many items that was."""
+        return self._send("flush", self._stream).json()["finalized"]
+
+    def explain(self, item_id: str | int) -> dict[str, Any]:
+        """The fields of `Relabeler.explain`."""
+        return self._send("explain", self._stream | {"id": item_id}).json()
+
+    def mark_fallback(self, ids: Any) -> None:
+        """Record that you served the model's own labels for these items."""
+        self._send("fallback", self._version | plain_columns(ids=ids))
+
+    def streams(self) -> list[str]:
+        """The names of all the service's streams."""
+        return [entry["name"] for entry in self._send("streams", None).json()["streams"]]
+
+    def describe(self) -> dict[str, Any]:
+        """The stream's model versions, with their settings and counts, and its cursors."""
+        return self._send("describe", self._stream).json()
+
+    def reset(self) -> int:
+        """Finalize the window and forget all that was learned. Returns how many were finalized."""
+        return self._send("reset", self._stream, repeatable=False).json()["finalized"]
+
+    def delete(self) -> None:
+        """Remove the stream and its results."""
+        self._send("delete", self._stream, repeatable=False)
+
+    def _send(
+        self,
+        route: str,
+        keys: Mapping[str, Any] | None,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        accept: str = "application/json",
+        repeatable: bool = True,
+    ) -> httpx.Response:
+        """A call that is not `repeatable` is sent again only if it surely had no effect."""
+        if keys is None:
+            request = self._http.build_request("GET", route)
+        else:
+            body, media_type = encode_request(columns or {}, keys)
+            headers = {"Content-Type": media_type, "Accept": accept}
+            request = self._http.build_request("POST", route, content=body, headers=headers)
+        attempt = 0
+        while True:
+            wait = min(_FIRST_WAIT_SECONDS * 2 ** min(attempt, 10), _LONGEST_WAIT_SECONDS)
+            try:
+                response = self._http.send(request)
+            except httpx.TransportError as cause:
+                error = ServiceError(f"No answer from {request.url}: {cause!r}", "unreachable")
+                had_no_effect = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+            else:
+                if response.is_success:
+                    return response
+                error = _refusal(response)
+                had_no_effect = error.status == 429
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    wait = max(wait, min(int(asked), _LONGEST_WAIT_SECONDS))
+            attempt += 1
+            if attempt > self._retries or not (
+                error.is_transient and (repeatable or had_no_effect)
+            ):
+                raise error
+            time.sleep(wait * random.uniform(1, 1.5))  # So that callers do not return together.
+
+
+def _read(response: httpx.Response, kind: type[_Answer]) -> _Answer:
+    return msgspec.json.decode(response.content, type=kind)
+
+
+def _refusal(response: httpx.Response) -> ServiceError:
+    try:
+        answer = _read(response, ErrorAnswer)
+    except ValueError:  # A proxy answered.
+        answer = ErrorAnswer(f"HTTP {response.status_code}: {response.text[:200]}", "http_error")
+    return ServiceError(
+        answer.error, answer.code, status=response.status_code, oldest=answer.oldest
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

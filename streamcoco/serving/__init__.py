@@ -1,0 +1,1 @@
+"""The HTTP service. Only `service`, `server` and `hooks` import BentoML."""

@@ -1,0 +1,74 @@
+"""ASGI middleware that turns requests away on their headers alone."""
+
+import hmac
+from collections.abc import Callable, Mapping
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from streamcoco.metrics import ServingMetrics
+from streamcoco.serving.bodies import error_response
+from streamcoco.serving.dashboard import page
+from streamcoco.serving.environment import token
+from streamcoco.serving.refusals import ServiceError
+
+
+class Gate:
+    """Wants the token, and a known path and method, wherever `guards(path)` holds.
+
+    `methods` gives the method of each known path. One that ends in `*` stands for a folder.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        guards: Callable[[str], bool],
+        methods: Mapping[str, str],
+        metrics: ServingMetrics,
+    ) -> None:
+        self._app = app
+        self._guards = guards
+        self._methods = methods
+        self._metrics = metrics
+        self._token = token()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or not self._guards(scope["path"]):
+            await self._app(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            await (self._refusal(scope) or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers, path, method = Headers(scope=scope), scope["path"], scope["method"]
+        allowed = self._methods.get(path) or self._methods.get(path.rpartition("/")[0] + "/*")
+        if not self._is_authorized(headers):
+            message = "Send the header 'Authorization: Bearer TOKEN', with STREAMCOCO_TOKEN."
+            code = "unauthorized"
+        elif allowed is None:
+            message, code = "No such route. /openapi.json lists them.", "not_found"
+        elif method != allowed and (method, allowed) != ("HEAD", "GET"):
+            message, code = f"Use {allowed} for this route.", "method_not_allowed"
+        elif method == "POST" and headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            # Otherwise any page in the operator's browser could post to a loopback service.
+            message, code = "Pages from other sites may not call this service.", "cross_site"
+        else:
+            return None
+        self._metrics.count_refusal(code)
+        if code == "unauthorized" and method == "GET" and path.endswith("/dashboard"):
+            return page(status_code=401)  # It holds no data, and asks for the token.
+        response = error_response(ServiceError(message, code))
+        if code == "method_not_allowed":
+            response.headers["Allow"] = str(allowed)
+        return response
+
+    def _is_authorized(self, headers: Headers) -> bool:
+        if self._token is None:
+            return True
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(
+            given.strip().encode("latin-1"), self._token.encode()
+        )

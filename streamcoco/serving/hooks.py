@@ -1,0 +1,60 @@
+"""Joins a runtime to a BentoML service. The service and the plugin both do it this way."""
+
+import os
+from typing import Any
+
+import anyio.to_thread
+import bentoml
+from bentoml._internal.configuration.containers import BentoMLContainer
+from bentoml._internal.utils import is_async_callable
+from starlette.applications import Starlette
+from starlette.routing import Route
+
+from streamcoco.errors import InputError
+from streamcoco.host import HostError
+from streamcoco.serving.lifetime import claim_children
+from streamcoco.serving.runtime import Runtime
+
+
+def install(service: Any, runtime: Runtime, app: Starlette, prefix: str = "") -> dict[str, str]:
+    """Mount `app`, add the metrics and the checks. Returns the method of each mounted path."""
+    service.mount_asgi_app(app, path=prefix or "/", name="streamcoco")
+    service.inner.__metrics__ = _metrics_hook(runtime, getattr(service.inner, "__metrics__", None))
+
+    def check_before_workers_start() -> None:
+        try:
+            runtime.check(_worker_count(service))
+        except (InputError, HostError) as error:
+            raise SystemExit(f"streamcoco: {error}") from None
+        claim_children()
+
+    service.inner._streamcoco_check = bentoml.on_deployment(check_before_workers_start)
+    return {
+        root_of(service) + prefix + route.path: "POST" if "POST" in (route.methods or ()) else "GET"
+        for route in app.routes
+        if isinstance(route, Route)
+    }
+
+
+def root_of(service: Any) -> str:
+    """The service's `path_prefix`, as "" or "/like/this"."""
+    return f"/{service.path_prefix.strip('/')}".rstrip("/")
+
+
+def _metrics_hook(runtime: Runtime, existing: Any) -> Any:
+    async def with_streamcoco(instance: object, text: str) -> str:
+        if is_async_callable(existing):
+            text = await existing(instance, text)
+        elif existing is not None:
+            text = await anyio.to_thread.run_sync(existing, instance, text)
+        if text and not text.endswith("\n"):
+            text += "\n"
+        return text + await anyio.to_thread.run_sync(runtime.metrics_text)
+
+    return with_streamcoco
+
+
+def _worker_count(service: Any) -> int:
+    # Not `service.config`: a BentoML config file or variable may override that.
+    workers = BentoMLContainer.config.services.get()[service.name].get("workers") or 1
+    return (os.cpu_count() or 1) if workers == "cpu_count" else int(workers)

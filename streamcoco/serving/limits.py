@@ -1,0 +1,10 @@
+"""The limits on a request. docs/http.md states each one."""
+
+MIB = 2**20
+
+MAX_BODY_BYTES = 32 * MIB
+MAX_BODY_BYTES_AT_ONCE = 256 * MIB  # Over all unanswered requests.
+MAX_ITEMS = 65_536
+MAX_JSON_DEPTH = 4  # The body, its scores, one item's list, and a {"label", "score"} in that.
+MAX_JSON_CONTAINERS = 2_000_000  # Each costs over 20 times its text once it is parsed.
+MAX_SECONDS = 50.0  # To receive and answer a request. BentoML cuts it off at 60.

@@ -1,0 +1,141 @@
+"""The HTTP operations: each one turns a message into a call on the host."""
+
+from asyncio import wrap_future
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from streamcoco.host import Host, Target
+from streamcoco.results import Calibration, Explanation
+from streamcoco.serving import messages as m
+from streamcoco.serving.bodies import item_columns
+
+
+async def relabel(host: Host, request: m.RelabelRequest) -> m.RelabelAnswer:
+    """Add items to a stream and answer them. The first call creates the stream."""
+    answer = await wrap_future(host.relabel(_target(request), item_columns(request)))
+    result = answer.result
+    probabilities: Any = result.probabilities
+    changed: Any = result.changed
+    classes: dict[str, Any] = {"classes": answer.classes}
+    if request.top_k is not None:
+        top = np.argsort(-probabilities, axis=1, kind="stable")[:, : request.top_k]
+        probabilities = np.take_along_axis(probabilities, top, axis=1)
+        classes = {"top_classes": np.array(answer.classes, dtype=object)[top].tolist()}
+    labels: dict[str, Any] = {
+        name: getattr(result, name) for name in ("labels", "base_labels", "proposed_labels")
+    }
+    return m.RelabelAnswer(
+        ids=result.ids, changed=changed, probabilities=probabilities, **labels, **classes
+    )
+
+
+async def feedback(host: Host, request: m.FeedbackRequest) -> m.FeedbackAnswer:
+    """Give the true labels of earlier items, to whichever model version answered them."""
+    ids: Any = request.ids
+    call = host.feedback(request.stream, ids, request.labels, request.kind, request.model_version)
+    result = await wrap_future(call)
+    return m.FeedbackAnswer(result.matched, result.repeated, result.unknown)
+
+
+async def calibrate(host: Host, request: m.CalibrateRequest) -> Calibration:
+    """Learn from labelled hold-out rows. They never count in live accuracy."""
+    return await wrap_future(host.calibrate(_target(request), item_columns(request)))
+
+
+async def results(host: Host, request: m.ResultsRequest) -> m.ResultsAnswer:
+    """Read the items that left the window, oldest first, from a cursor."""
+    page = await wrap_future(host.results(request.stream, request.after, request.limit))
+    return m.ResultsAnswer(*(getattr(page, name) for name in m.ResultsAnswer.__struct_fields__))
+
+
+async def flush(host: Host, request: m.StreamRequest) -> m.FinalizedAnswer:
+    """Finalize all that is still in the stream's window."""
+    return m.FinalizedAnswer(await wrap_future(host.flush(request.stream)))
+
+
+async def explain(host: Host, request: m.ExplainRequest) -> Explanation:
+    """Say why an item in the window has its label."""
+    return await wrap_future(host.explain(request.stream, str(request.id), request.model_version))
+
+
+async def fallback(host: Host, request: m.FallbackRequest) -> m.EmptyAnswer:
+    """Record that the caller served the model's own labels for these items."""
+    target = Target(request.stream, request.model_version)
+    await wrap_future(host.mark_fallback(target, request.ids))
+    return m.EmptyAnswer()
+
+
+async def streams(host: Host, _: None) -> m.StreamsAnswer:
+    """List the streams."""
+    return m.StreamsAnswer([asdict(entry) for entry in await wrap_future(host.streams())])
+
+
+async def describe(host: Host, request: m.StreamRequest) -> object:
+    """Give a stream's model versions, with their settings and counts, and its cursors."""
+    return await wrap_future(host.describe(request.stream))
+
+
+async def reset(host: Host, request: m.NamedStreamRequest) -> m.FinalizedAnswer:
+    """Finalize a stream's window and forget all that it learned. Its results stay."""
+    return m.FinalizedAnswer(await wrap_future(host.reset(request.stream)))
+
+
+async def delete(host: Host, request: m.NamedStreamRequest) -> m.EmptyAnswer:
+    """Remove a stream and its results."""
+    await wrap_future(host.delete(request.stream))
+    return m.EmptyAnswer()
+
+
+def _target(request: m.RowsRequest) -> Target:
+    return Target(request.stream, request.model_version, request.classes, request.score_kind)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One route. Its path, summary and message types are those of `run`."""
+
+    run: Callable[[Host, Any], Awaitable[Any]]
+    example: dict[str, Any] | None = None  # Of the request. None for a GET.
+    # Where the answer can be Arrow: the fields that are not columns.
+    arrow_metadata: tuple[str, ...] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    @property
+    def method(self) -> str:
+        return "GET" if self.example is None else "POST"
+
+    @property
+    def request_type(self) -> Any:
+        return self.run.__annotations__.get("request")
+
+    @property
+    def answer_type(self) -> Any:
+        return self.run.__annotations__["return"]
+
+
+_PETS = {"stream": "pets"}
+_ROWS = _PETS | {
+    "classes": ["cat", "dog"],
+    "scores": [[0.9, 0.1], [0.4, 0.6]],
+    "features": [[0.1, 1.2], [0.8, -0.3]],
+}
+FEEDBACK = Operation(feedback, _PETS | {"ids": ["a1"], "labels": ["cat"]})
+OPERATIONS = (
+    Operation(relabel, _ROWS | {"ids": ["a1", "a2"]}, arrow_metadata=("classes",)),
+    FEEDBACK,
+    Operation(calibrate, _ROWS | {"labels": ["cat", "dog"]}),
+    Operation(explain, _PETS | {"id": "a2"}),
+    Operation(fallback, _PETS | {"ids": ["a2"]}),
+    Operation(flush, _PETS),
+    Operation(results, _PETS | {"after": 0, "limit": 100}, arrow_metadata=("next",)),
+    Operation(streams),
+    Operation(describe, _PETS),
+    Operation(reset, _PETS),
+    Operation(delete, _PETS),
+)

@@ -1,0 +1,79 @@
+"""From whatever a `Relabeler` accepts or returns to a body."""
+
+from collections.abc import Mapping, Set
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamcoco.config import shown
+from streamcoco.errors import InputError
+from streamcoco.inputs.containers import column_names, is_sparse, list_of, rows_of
+from streamcoco.inputs.ids import read_ids, read_links
+from streamcoco.inputs.timestamps import read_timestamps
+from streamcoco.serving import arrow_body
+from streamcoco.serving.arrow_body import ARROW
+from streamcoco.serving.json_body import JSON
+
+_MATRICES = ("scores", "features", "side_features", "ovo")
+
+
+def plain_columns(**columns: Any) -> dict[str, Any]:
+    """Each column that was given, as a list or a NumPy array."""
+    return {name: _column(name, value) for name, value in columns.items() if value is not None}
+
+
+def encode_request(columns: Mapping[str, Any], keys: Mapping[str, Any]) -> tuple[bytes, str]:
+    """Return the body and its media type: Arrow for arrays, and JSON for Python objects."""
+    matrices = [columns[name] for name in _MATRICES if name in columns]
+    # Unequal lengths go as JSON too, for the service to name the cause.
+    if len(set(map(len, columns.values()))) == 1 and all(map(_is_numeric, matrices)):
+        return arrow_body.encode(columns, encode_json(keys)), ARROW
+    return encode_json({**keys, **columns}), JSON
+
+
+def _column(name: str, value: Any) -> Any:
+    if name == "ids":
+        return list(read_ids(value))
+    if name == "links":
+        links = list_of(name, value)
+        return [list(ids) for ids in read_links(links, len(links))]
+    if name == "timestamps":
+        times = rows_of(name, value)
+        return read_timestamps(times, len(times))
+    return _matrix(name, value) if name in _MATRICES else list_of(name, value)
+
+
+def _matrix(name: str, value: Any) -> Any:
+    if is_sparse(value):
+        matrix = value.tocsr()
+        keys, values = matrix.indices.astype(str).tolist(), matrix.data.tolist()
+        spans = pairwise(matrix.indptr)
+        return [dict(zip(keys[a:b], values[a:b], strict=True)) for a, b in spans]
+    rows = rows_of(name, value)
+    names = column_names(value) if name == "scores" else None
+    if names and names != list(range(len(names))):  # Matched by name, never by position.
+        return [dict(zip(map(str, names), np.atleast_1d(row), strict=True)) for row in rows]
+    if name == "scores" and isinstance(rows, list):
+        return [_with_text_keys(row) if isinstance(row, Mapping) else row for row in rows]
+    return rows
+
+
+def _with_text_keys(scores: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name): score for name, score in scores.items()}
+
+
+def _is_numeric(rows: Any) -> bool:
+    return isinstance(rows, np.ndarray) and rows.ndim <= 2 and rows.dtype.kind in "iuf"
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Mapping | Set):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise InputError(f"{shown(value)} cannot be sent. Use numbers, text, lists or arrays.")
+
+
+encode_json = msgspec.json.Encoder(enc_hook=_plain).encode

@@ -1,0 +1,55 @@
+"""Errors as they cross the wire."""
+
+from streamcoco.serving.limits import MAX_ITEMS
+
+STATUS_OF_CODE = {
+    "invalid_input": 400,
+    "malformed_body": 400,
+    "too_deep": 400,
+    "unauthorized": 401,
+    "cross_site": 403,
+    "not_found": 404,
+    "unknown_stream": 404,
+    "method_not_allowed": 405,
+    "stream_mismatch": 409,
+    "too_many_streams": 409,
+    "cursor_expired": 410,
+    "body_too_large": 413,
+    "too_many_items": 413,
+    "unsupported_media_type": 415,
+    "queue_full": 429,
+    "internal_error": 500,
+    "store_full": 507,
+}
+_UNAVAILABLE = 503  # All other codes: the service is at fault, and may recover.
+
+
+class ServiceError(Exception):
+    """The service refused a call, or could not be reached. The message gives cause and fix.
+
+    Attributes:
+        code: A stable name for the cause.
+        status: The HTTP status.
+        oldest: With "cursor_expired", the oldest valid cursor.
+    """
+
+    def __init__(
+        self, message: str, code: str = "", *, status: int | None = None, oldest: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status or STATUS_OF_CODE.get(code, _UNAVAILABLE)
+        self.oldest = oldest
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same call may succeed in a moment."""
+        return self.status in (429, 502, _UNAVAILABLE, 504)
+
+
+def require_item_limit(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise ServiceError(
+            f"A call may hold {MAX_ITEMS:,} items, and this one has {count:,}. Send fewer at once.",
+            "too_many_items",
+        )

@@ -1,0 +1,125 @@
+"""Runs the service for `streamcoco serve`."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from streamcoco.errors import InputError
+from streamcoco.host import Settings, check_store, load_settings
+from streamcoco.serving import environment
+from streamcoco.serving.lifetime import end_with_parent
+
+_SERVICE = "streamcoco.serving.service:service"
+_BACKLOG = 2048
+_SHUTDOWN_SECONDS = 10
+
+
+def run(
+    *,
+    host: str,
+    port: int,
+    config: Path | None,
+    state: Path | None,
+    ray: str | None,
+    shards: int | None,
+    workers: int,
+) -> None:
+    """Serve until stopped. What can be wrong is checked before BentoML is even imported."""
+    end_with_parent()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # So that the stack below unwinds.
+    settings = load_settings(config) if config else Settings()
+    if state and not ray:
+        check_store(state)
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        home = stack.enter_context(TemporaryDirectory(prefix="streamcoco-"))
+        os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
+        os.environ["BENTOML_HOME"] = home
+        os.environ[environment.WORKERS] = str(workers)
+        for name, path in {environment.CONFIG: config, environment.STATE: state}.items():
+            os.environ[name] = str(path.absolute()) if path else ""
+        if ray:
+            from streamcoco.cluster import start_shards
+
+            cluster = start_shards(ray, settings, state=state, shards=shards)
+            os.environ[environment.SHARDS] = stack.enter_context(cluster)
+        if workers == 1:
+            _serve_in_this_process(listener, Path(home))
+        else:
+            _serve_with_workers(listener, home)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
+        ) from None
+    if not (ipaddress.ip_address(listener.getsockname()[0]).is_loopback or environment.token()):
+        print(
+            f"Warning: anyone who can reach {host} may read and change every stream. "
+            f"Set {environment.TOKEN}.",
+            file=sys.stderr,
+        )
+    return listener
+
+
+def _serve_in_this_process(listener: socket.socket, home: Path) -> None:
+    """Run the app as a BentoML worker would, but without a supervisor.
+
+    That halves the time to start, leaves no process behind after a kill, and opens no control port.
+    """
+    metrics_folder = home / "prometheus"
+    metrics_folder.mkdir()
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(metrics_folder)  # Read on import.
+
+    import bentoml
+    import uvicorn
+
+    from streamcoco.serving.service import service
+
+    context = bentoml.server_context
+    context.service_name = context.bento_name = service.name
+    context.bento_version = "not available"
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            if self.started:
+                print(f"streamcoco is listening on {_url(listener)}", flush=True)
+
+    server = Server(
+        uvicorn.Config(
+            service.to_asgi(),
+            lifespan="on",
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+    )
+    with suppress(KeyboardInterrupt):
+        server.run(sockets=[listener])
+    if not server.started:
+        sys.exit(1)
+
+
+def _serve_with_workers(listener: socket.socket, home: str) -> None:
+    import bentoml
+
+    host, port = listener.getsockname()[:2]
+    listener.close()  # BentoML binds the address itself.
+    bentoml.serve(_SERVICE, host=host, port=port, working_dir=home, blocking=True)
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

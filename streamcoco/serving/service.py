@@ -1,0 +1,61 @@
+"""The BentoML service, configured by the variables in `environment`."""
+
+import gc
+import os
+from typing import Any
+
+import bentoml
+from starlette.types import ASGIApp
+
+from streamcoco.errors import InputError
+from streamcoco.serving import environment
+from streamcoco.serving.gate import Gate
+from streamcoco.serving.hooks import install
+from streamcoco.serving.operations import OPERATIONS
+from streamcoco.serving.routes import create_app
+from streamcoco.serving.runtime import runtime_from_environment
+
+_HEALTH_CHECKS = frozenset({"/livez", "/healthz", "/readyz"})
+_BENTOML_PAGES = ("/", "/metrics", "/schema.json", "/static_content/*", "/assets/*")
+
+# In a container, loopback is out of everyone's reach, and publishing the port is the opt-in.
+_HOST = "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"
+
+try:
+    _runtime = runtime_from_environment()
+except InputError as error:
+    raise SystemExit(f"streamcoco: {error}") from None
+
+
+class _GatedService(bentoml.Service):  # type: ignore[type-arg]
+    def to_asgi(self, is_main: bool = True) -> ASGIApp:  # type: ignore[override]
+        # Outside BentoML's middleware, which keeps metric series for every path that it is sent.
+        return Gate(
+            super().to_asgi(is_main),  # type: ignore[arg-type]
+            guards=lambda path: path not in _HEALTH_CHECKS,
+            methods=_methods | dict.fromkeys(_BENTOML_PAGES, "GET"),
+            metrics=_runtime.metrics,
+        )
+
+
+class _Streamcoco:
+    """Makes a deployed classifier more accurate without retraining it."""
+
+    @bentoml.on_startup
+    def freeze_imports(self) -> None:
+        gc.freeze()  # Full collections would walk every imported object, and stall requests.
+
+    async def __is_ready__(self) -> bool:
+        return _runtime.host.status().ready
+
+
+service: Any = bentoml.service(
+    name="streamcoco",
+    service_class=_GatedService,
+    workers=int(os.environ.get(environment.WORKERS, 1)),
+    http={"host": _HOST},  # type: ignore[typeddict-unknown-key]
+    logging={"access": {"enabled": False}},
+)(_Streamcoco)
+_methods = install(
+    service, _runtime, create_app(_runtime, OPERATIONS, dashboard=True, at_root=True)
+)
