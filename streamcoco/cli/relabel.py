@@ -14,7 +14,8 @@ from streamcoco.cli.log_options import (
     note,
     read_log_options,
 )
-from streamcoco.tables.options import FORMATS, STANDARD_STREAM, RelabelOptions
+from streamcoco.errors import InputError
+from streamcoco.tables.options import FORMATS, STANDARD_STREAM, RelabelOptions, Summary
 
 
 @click.command(cls=BriefCommand, no_args_is_help=True)
@@ -41,6 +42,12 @@ from streamcoco.tables.options import FORMATS, STANDARD_STREAM, RelabelOptions
     metavar="SECONDS",
     help="How long rows wait on a quiet pipe.  [default: 1, or 0.1 with --on-arrival]",
 )
+@click.option(
+    "--ray",
+    metavar="ADDRESS|local",
+    help="Relabel a folder of Parquet files into a folder, in parallel on Ray.",
+)
+@click.option("--shards", type=click.IntRange(min=1), metavar="N", help="Workers, with --ray.")
 @log_options
 def relabel(
     output: Path,
@@ -49,6 +56,8 @@ def relabel(
     state: Path | None,
     feedback: str | None,
     max_wait: float | None,
+    ray: str | None,
+    shards: int | None,
     **flags: Any,
 ) -> None:
     """Add better labels to a log of predictions.
@@ -66,11 +75,27 @@ def relabel(
             state=state,
             max_wait=max_wait,
         )
-        from streamcoco.tables.progress import progress_bar
-        from streamcoco.tables.run import run
-
-        rows_on_screen = output == STANDARD_STREAM and sys.stdout.isatty()
-        with progress_bar("Relabeling", show=not rows_on_screen) as progress:
-            summary = run(options, progress=progress, note=note)
+        if shards is not None and ray is None:
+            raise InputError("--shards needs --ray.")
+        summary = _run_here(options) if ray is None else _run_on_ray(options, ray, shards)
         if sys.stderr.isatty():
             click.echo(f"Wrote {summary.rows:,} rows, {summary.changed:,} changed.", err=True)
+
+
+def _run_here(options: RelabelOptions) -> Summary:
+    from streamcoco.tables.progress import progress_bar
+    from streamcoco.tables.run import run
+
+    rows_on_screen = options.output == STANDARD_STREAM and sys.stdout.isatty()
+    with progress_bar("Relabeling", show=not rows_on_screen) as progress:
+        return run(options, progress=progress, note=note)
+
+
+def _run_on_ray(options: RelabelOptions, address: str, shards: int | None) -> Summary:
+    from streamcoco.cluster.batch import relabel_on_ray
+    from streamcoco.host.errors import HostError
+
+    try:
+        return relabel_on_ray(options, address, shards)
+    except HostError as error:
+        raise click.ClickException(str(error)) from None

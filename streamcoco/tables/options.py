@@ -90,3 +90,9 @@ class RelabelOptions:
     # For runs that share out one log: a stream gets the same labels whichever others are kept.
     keep_stream: Callable[[str], bool] | None = None
     position_column: str | None = None  # Adds each row's number in the whole input, from 0.
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    rows: int
+    changed: int

@@ -1,0 +1,103 @@
+"""An honest replay: each row is scored on the answer given before its label was known."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import compute
+
+from streamcoco.errors import InputError
+from streamcoco.evaluation.figures import FeedbackGiven, Figures, judge
+from streamcoco.evaluation.labels import LabelFile
+from streamcoco.evaluation.tally import Tally
+from streamcoco.tables.block import Block
+from streamcoco.tables.cells import as_text
+from streamcoco.tables.columns import Header
+from streamcoco.tables.items import ItemReader, Objects
+from streamcoco.tables.options import Feedback, Log
+from streamcoco.tables.pipeline import Pipeline
+from streamcoco.tables.sources import Progress, list_files
+from streamcoco.tables.truth import TruthColumn
+
+_QUOTED_CHARACTERS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class _Scoring:
+    source: TruthColumn | LabelFile
+    show: str | None
+    multilabel: bool
+
+    def truth(self, block: Block, reader: ItemReader) -> Objects:
+        return self.source.read(block, reader)
+
+    def keep(self, block: Block, reader: ItemReader, truth: Objects | None) -> pa.Table:
+        blank = pa.nulls(len(block), pa.string())
+        id_column, streams = reader.roles(block).id, reader.streams(block)
+        text = blank
+        if self.show:
+            header = Header(block.origin, block.table.column_names)
+            is_sparse = block.origin.format == "jsonl"
+            if (
+                column := header.find(self.show)
+                if is_sparse
+                else header.require(self.show, "--show")
+            ):
+                whole = as_text(block.column(column))
+                text = compute.utf8_slice_codeunits(whole, 0, _QUOTED_CHARACTERS)
+        label_type = pa.list_(pa.string()) if self.multilabel else pa.string()
+        return pa.table(
+            {
+                "truth": pa.array([] if truth is None else truth.tolist(), label_type),
+                "id": blank if id_column is None else as_text(block.column(id_column)),
+                "stream": blank if streams is None else pa.array(streams, pa.string()),
+                "text": text,
+            }
+        )
+
+
+def replay(
+    log: Log,
+    *,
+    feedback: Feedback,
+    labels: Path | None = None,
+    show: str | None = None,
+    progress: Progress = lambda share: None,
+) -> Figures:
+    files = list_files(log.inputs, leave_out=(labels, log.calibration))
+    # With feedback, a finalized label may have seen its own truth.
+    finalize = not feedback.share
+    pipeline = Pipeline(log, files, finalize=finalize, feedback=feedback)
+    flag = "--label, or give their file with --labels"
+    source = LabelFile(labels, log) if labels else TruthColumn(log.columns.label, flag)
+    tally = Tally()
+    multilabel = pipeline.config.multilabel
+    for answered in pipeline.run(_Scoring(source, show, multilabel), progress=progress):
+        tally.add(answered)
+    if not tally.rows:
+        raise InputError(f"{', '.join(map(str, log.inputs))}: the log has no rows.")
+    source.require_found()
+
+    notes = pipeline.reader.notes() + source.notes()
+    if tally.repeats:
+        notes.append(f"{tally.repeats:,} of the rows repeat an earlier one, and count once.")
+    on_arrival = tally.on_arrival.comparison()
+    return Figures(
+        verdict=judge(on_arrival, tally.changed),
+        rows=tally.rows,
+        changed=tally.changed,
+        multilabel=multilabel,
+        on_arrival=on_arrival,
+        finalized=tally.finalized.comparison() if finalize else None,
+        feedback=FeedbackGiven(
+            share=feedback.share,
+            delay=feedback.delay,
+            seed=feedback.seed,
+            labels=sum(lane.revealed for lane in pipeline.lanes.values()),
+        ),
+        classes=tally.recalls(pipeline.schema.classes),
+        streams={name: counts.comparison() for name, counts in tally.streams.items()},
+        over_time=tally.timeline.periods(),
+        examples=tally.examples(),
+        notes=notes,
+    )

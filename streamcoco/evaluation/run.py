@@ -1,0 +1,45 @@
+"""One run of `streamcoco evaluate`."""
+
+from pathlib import Path
+
+import msgspec
+
+from streamcoco.errors import InputError
+from streamcoco.evaluation.figures import Figures
+from streamcoco.evaluation.replay import replay
+from streamcoco.tables.options import STANDARD_STREAM, Feedback, Log
+from streamcoco.tables.sources import Progress
+from streamcoco.tables.staging import Staging
+
+
+def run(
+    log: Log,
+    *,
+    feedback: Feedback,
+    labels: Path | None,
+    show: str | None,
+    report: Path | None,
+    json: Path | None,
+    progress: Progress,
+) -> Figures:
+    """Replay the log and write the files asked for: all of them, or none."""
+    if report == json == STANDARD_STREAM:
+        raise InputError("Only one of --report and --json can go to standard output.")
+    sources = [*log.inputs, labels, log.calibration]
+    read = {path.resolve() for path in sources if path and path != STANDARD_STREAM}
+    for target in filter(None, (report, json)):
+        if target.resolve() in read:
+            raise InputError(f"{target} is an input. Name another file to write.")
+    with Staging() as staging:
+        # Opened first, so that a wrong path is reported before a long replay.
+        report_file = staging.open(report) if report else None
+        json_file = staging.open(json) if json else None
+        figures = replay(log, feedback=feedback, labels=labels, show=show, progress=progress)
+        if json_file:
+            json_file.write(msgspec.json.format(msgspec.json.encode(figures)) + b"\n")
+        if report_file:
+            from streamcoco.evaluation.report import render_report  # matplotlib is slow to load.
+
+            names = ["standard input" if p == STANDARD_STREAM else p.name for p in log.inputs]
+            report_file.write(render_report(figures, names).encode(errors="replace"))
+    return figures

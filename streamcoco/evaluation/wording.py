@@ -1,0 +1,64 @@
+"""The sentences and number formats that the terminal and the report share."""
+
+from streamcoco.evaluation.figures import FEWEST_LABELS, Comparison, Figures
+
+HEADLINES = {
+    "gain": "streamcoco helps",
+    "no_gain": "No gain",
+    "worse": "streamcoco makes it worse",
+    "too_few_labels": "Too few labels to tell",
+}
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def points(difference: float | None) -> str:
+    if difference is None:
+        return "-"
+    return f"{100 * difference:+.1f}" if round(100 * difference, 1) else "0.0"
+
+
+def interval(comparison: Comparison) -> str:
+    return f"{points(comparison.gain_low)} to {points(comparison.gain_high)}"
+
+
+def reason(figures: Figures) -> str:
+    """Why the verdict is what it is, and what to do about it."""
+    result = figures.on_arrival
+    if result.labelled < FEWEST_LABELS:
+        return (
+            f"A verdict needs at least {FEWEST_LABELS} rows with a true label, and usually a few "
+            f"hundred. This log has {result.labelled}."
+        )
+    change = f"{points(result.gain)} points (95% interval {interval(result)})"
+    if figures.verdict == "gain":
+        return f"Accuracy changed by {change}."
+    if figures.verdict == "worse":
+        return f"Accuracy changed by {change}. Do not use it on this stream with these settings."
+    if figures.verdict == "too_few_labels":
+        return f"The change of {change} could be chance. Four times the labels halve the interval."
+    found = f"The change of {change} is within chance." if figures.changed else "No label changed."
+    untried = "" if figures.feedback.share else " Feedback may help: try --feedback-share 0.05."
+    return found + untried
+
+
+def setting(figures: Figures) -> str:
+    feedback = figures.feedback
+    told = "No feedback was given."
+    if feedback.share:
+        told = (
+            f"The engine was told {feedback.labels:,} labels ({100 * feedback.share:g}%), "
+            f"{feedback.delay:,} rows late."
+        )
+    exact = " A row is right when all its labels are." if figures.multilabel else ""
+    return (
+        f"{figures.rows:,} rows, {figures.on_arrival.labelled:,} with a true label. "
+        f"{figures.changed:,} changed on arrival. {told}{exact}"
+    )
+
+
+def answer_kinds(figures: Figures) -> dict[str, Comparison]:
+    kinds = {"on arrival": figures.on_arrival}
+    return kinds | ({"finalized": figures.finalized} if figures.finalized else {})

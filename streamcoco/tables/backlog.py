@@ -1,0 +1,69 @@
+"""Rows that wait for their labels, so that they leave in the order they came."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamcoco.core.arrays import Ints
+from streamcoco.tables.spool import Spool
+
+ANSWER = np.dtype(
+    [
+        ("label", object),
+        ("base_label", object),
+        ("confidence", np.float32),
+        ("changed", bool),
+        ("first_label", object),  # The answer on arrival.
+        ("is_retry", bool),  # An earlier row had the same id and content.
+        ("is_settled", bool),
+    ]
+)
+Answers = NDArray[np.void]
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    table: pa.Table  # What the run chose to keep of these rows.
+    answers: Answers
+    positions: Ints
+
+
+class _Waiting(NamedTuple):
+    positions: Ints
+    answers: Answers
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._blocks: list[_Waiting] = []
+        self._tables = Spool()
+
+    def add(self, table: pa.Table, positions: Ints) -> None:
+        self._blocks.append(_Waiting(positions, np.zeros(len(positions), ANSWER)))
+        self._tables.append(table)
+
+    def fill(self, positions: Ints, **fields: NDArray[Any]) -> None:
+        """Set fields of `ANSWER` for the rows at these positions, which ascend."""
+        start = 0
+        while start < len(positions):
+            after = bisect_right(self._blocks, positions[start], key=lambda b: b.positions[0])
+            block = self._blocks[after - 1]
+            end = int(np.searchsorted(positions, block.positions[-1], side="right"))
+            rows = np.searchsorted(block.positions, positions[start:end])
+            for name, values in fields.items():
+                block.answers[name][rows] = values[start:end]
+            start = end
+
+    def release(self) -> Iterator[Answered]:
+        """The leading blocks in which every row is settled."""
+        while self._blocks and self._blocks[0].answers["is_settled"].all():
+            positions, answers = self._blocks.pop(0)
+            yield Answered(self._tables.popleft(), answers, positions)
+
+    def close(self) -> None:
+        self._tables.close()

@@ -1,0 +1,67 @@
+"""Labelled hold-out rows, from a file with the log's columns."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamcoco.errors import InputError
+from streamcoco.relabeler import Relabeler
+from streamcoco.tables.block import Block
+from streamcoco.tables.cells import as_names
+from streamcoco.tables.columns import Header, count_recognized, listing
+from streamcoco.tables.items import ItemReader, Items, Schema, by_stream
+from streamcoco.tables.lane import labels_for_engine
+from streamcoco.tables.options import Log
+from streamcoco.tables.refusals import locate
+from streamcoco.tables.sources import list_files, read_blocks
+
+
+class Calibration:
+    """With the log's stream column, each row is for its own stream. Without, for every stream."""
+
+    def __init__(self, log: Log, schema: Schema, multilabel: bool) -> None:
+        assert log.calibration is not None
+        self._path = log.calibration
+        self._parts: dict[str | None, list[Items]] = {}
+        columns = replace(log.columns, id=None, no_id=True, links=None, timestamp=None, stream=None)
+        reader = ItemReader(
+            columns, schema, classes_are_stated=bool(log.classes), multilabel=multilabel
+        )
+        syntax = replace(log.syntax, input_format=None)
+        recognize = partial(count_recognized, columns)
+        usable = False
+        for block in read_blocks(list_files([self._path]), syntax, recognize):
+            if not isinstance(block, Block) or not len(block):
+                continue
+            header = Header(block.origin, block.table.column_names)
+            truth = reader.truth(block, header.require(columns.label, "--label"))
+            usable |= multilabel or not set(schema.classes).isdisjoint(truth)
+            # The log's other special columns stay out of reach of globs here too.
+            special = (log.columns.id, log.columns.links, log.columns.timestamp, log.columns.stream)
+            found = [header.find(name) if name else None for name in special]
+            table = block.table.drop_columns([name for name in set(found) if name])
+            items = reader.read(replace(block, table=table), block.lines)
+            labelled = np.flatnonzero([label is not None for label in truth])
+            items = replace(items, truth=truth).take(labelled)
+            if stream := found[-1]:
+                names = [name or "" for name in as_names(block.column(stream).take(labelled))]
+                for name, part in by_stream(items, names):
+                    self._parts.setdefault(name, []).append(part)
+            elif len(items):
+                self._parts.setdefault(None, []).append(items)
+        if not (usable and self._parts):
+            raise InputError(
+                f"{self._path} has no row labelled with one of the classes "
+                f"({listing(schema.classes)}). Check --calibration and --label."
+            )
+
+    def apply(self, stream: str, engine: Relabeler) -> None:
+        if not (parts := self._parts.get(stream, []) + self._parts.get(None, [])):
+            return
+        items = Items.join(parts)
+        labels = labels_for_engine(items.truth.tolist(), engine)
+        try:
+            engine.calibrate(**items.keywords(), labels=labels)
+        except InputError as error:
+            raise locate(error, items, engine, push=False) from None

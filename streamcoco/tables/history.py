@@ -1,0 +1,56 @@
+"""The labels that a stream has written, so that a repeated row gets the same one again."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcoco.tables.scores import objects
+
+Fields = dict[str, NDArray[Any]]  # Some fields of `backlog.ANSWER`, for n rows.
+
+_NUMERIC = {"confidence": np.float32, "changed": np.bool_}
+
+
+class History:
+    """Holds at least the latest `horizon` rows, in the batches they came in: repeats are rare."""
+
+    def __init__(self, horizon: int) -> None:
+        self._horizon = horizon
+        self._batches: deque[tuple[list[str], Fields]] = deque()
+        self._count = 0
+
+    def add(self, ids: list[str], fields: Fields) -> None:
+        self._batches.append((ids, fields))
+        self._count += len(ids)
+        while self._count - len(self._batches[0][0]) >= self._horizon:
+            self._count -= len(self._batches.popleft()[0])
+
+    def find(self, wanted: set[str]) -> Iterator[tuple[list[str], Fields]]:
+        """The latest answer for each of these ids that has one."""
+        wanted = set(wanted)
+        for ids, fields in reversed(self._batches):
+            if not wanted:
+                return
+            if not wanted.isdisjoint(ids):
+                rows = [row for row, name in enumerate(ids) if name in wanted]
+                wanted.difference_update(ids)
+                yield [ids[row] for row in rows], pick(fields, rows)
+
+    def to_plain(self) -> list[dict[str, list[Any]]]:
+        return [
+            {"ids": ids} | {name: values.tolist() for name, values in fields.items()}
+            for ids, fields in self._batches
+        ]
+
+    def restore(self, plain: list[dict[str, list[Any]]]) -> None:
+        for batch in plain:
+            fields: Fields = {name: objects(batch[name]) for name in ("label", "base_label")}
+            fields |= {name: np.array(batch[name], kind) for name, kind in _NUMERIC.items()}
+            self.add(batch["ids"], fields)
+
+
+def pick(fields: Fields, rows: Any) -> Fields:
+    return {name: values[rows] for name, values in fields.items()}

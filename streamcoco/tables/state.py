@@ -1,0 +1,96 @@
+"""The file that carries every stream from one run to the next.
+
+Version 1 is a ZIP archive. `manifest.json` holds the version, the settings, the schema and the
+streams' names. For the stream at index i, `i.engine` holds `Relabeler.to_bytes()` and
+`i.history.json` the labels it has written. Every later release must read this.
+"""
+
+import json
+import zipfile
+import zlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from streamcoco.config import Config, shown
+from streamcoco.errors import InputError
+from streamcoco.relabeler import Relabeler
+from streamcoco.tables.columns import listing
+from streamcoco.tables.items import Schema
+from streamcoco.tables.options import SETTING_FLAGS, Feedback, Log
+from streamcoco.tables.pipeline import Pipeline
+
+_FORMAT = "streamcoco-relabel-state"
+_VERSION = 1
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError)
+
+
+def save(pipeline: Pipeline, file: BinaryIO) -> None:
+    manifest = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "config": pipeline.config.to_dict(),
+        "stream_column": pipeline.reader.columns.stream is not None,
+        "schema": asdict(pipeline.schema),
+        "streams": list(pipeline.lanes),
+    }
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("manifest.json", json.dumps(manifest))
+        for index, lane in enumerate(pipeline.lanes.values()):
+            archive.writestr(f"{index}.engine", lane.engine.to_bytes(), zipfile.ZIP_STORED)
+            archive.writestr(f"{index}.history.json", json.dumps(lane.history.to_plain()))
+
+
+def resume(
+    path: Path, log: Log, files: list[Path], *, finalize: bool, feedback: Feedback
+) -> Pipeline:
+    """A pipeline that goes on where the saved one ended."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read("manifest.json"))
+            if manifest["version"] > _VERSION:
+                raise InputError("a newer streamcoco wrote it. Upgrade to read it.")
+            config, schema = Config(**manifest["config"]), Schema(**manifest["schema"])
+            _require_same_setup(log, config, schema, manifest["stream_column"])
+            schema.classes = schema.classes or list(log.classes)
+            pipeline = Pipeline(
+                log, files, finalize=finalize, feedback=feedback, config=config, schema=schema
+            )
+            for index, name in enumerate(manifest["streams"]):
+                lane = pipeline.adopt(name, Relabeler.from_bytes(archive.read(f"{index}.engine")))
+                lane.history.restore(json.loads(archive.read(f"{index}.history.json")))
+            return pipeline
+    except InputError as error:
+        raise InputError(f"--state {path}: {error}") from None
+    except (*_DAMAGE, NotImplementedError, RuntimeError):
+        raise InputError(
+            f"--state {path}: this is damaged, or is not a state of streamcoco relabel. Restore "
+            "it, or name a new file to start afresh."
+        ) from None
+
+
+def _require_same_setup(log: Log, config: Config, schema: Schema, has_streams: bool) -> None:
+    def refuse(difference: str) -> InputError:
+        return InputError(
+            f"it was made {difference}. Keep that, or name a new file to start afresh."
+        )
+
+    asked = replace(config, **log.settings)
+    for name, flag in SETTING_FLAGS.items():
+        if getattr(asked, name) != getattr(config, name):
+            raise refuse(_with(flag, getattr(config, name)))
+    if has_streams != (log.columns.stream is not None):
+        raise refuse(_with("--stream", has_streams))
+    if log.classes and schema.classes and list(log.classes) != schema.classes:
+        raise refuse(f"with the classes {listing(schema.classes)}")
+
+
+def _with(flag: str, value: Any) -> str:
+    if value is None or value is False:
+        return f"without {flag}"
+    return f"with {flag}" if value is True else f"with {flag} {shown(value)}"
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """Changes when another run replaces the file."""
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
