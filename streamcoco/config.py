@@ -112,7 +112,7 @@ def _number(value: object) -> float:
         return math.nan
     try:
         return float(value)
-    except OverflowError:
+    except (OverflowError, TypeError):  # NumPy counts its time spans among the integers.
         return math.nan
 
 

@@ -64,7 +64,7 @@ class Classes:
         if np.isnan(shares).any():
             missing = self.names[np.argmax(np.isnan(shares))]
             raise InputError(
-                f"proportions leaves out the class {shown(missing)}. Give its share, which may be 0."
+                f"proportions leaves out the class {shown(missing)}. Give its share, even if 0."
             )
         return shares if multilabel else shares / shares.sum()
 

@@ -88,7 +88,7 @@ def _item_links(row: int, entry: Any) -> tuple[str, ...]:
         return ()
     if not is_collection(entry):
         raise InputError(
-            f"links: item {row} has {shown(entry)}. Give each item a list of ids, which may be empty."
+            f"links: item {row} has {shown(entry)}. Give each item a list of ids, or []."
         )
     if len(entry) > MAX_LINKS_PER_ITEM:
         raise InputError(

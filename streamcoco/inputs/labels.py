@@ -18,7 +18,7 @@ from streamcoco.inputs.containers import (
     require_room,
     rows_of,
 )
-from streamcoco.inputs.named_scores import in_class_order
+from streamcoco.inputs.named_scores import class_order
 
 
 def read_labels(labels: Any, count: int, classes: Classes) -> Ints:
@@ -37,10 +37,8 @@ def read_label_sets(labels: Any, count: int, classes: Classes) -> Bools:
     require_count("labels", len(rows), count)
     if count and _is_indicator(rows, classes):
         marks = np.array([list(row) for row in rows] if isinstance(rows, list) else rows, bool)
-        names = column_names(labels)
-        if names is not None and len(names) > 1:
-            marks = in_class_order("labels", marks, names, classes)
-        return np.ascontiguousarray(marks)
+        order = class_order("labels", column_names(labels), classes)
+        return np.ascontiguousarray(marks if order is None else marks[:, order])
     truths = np.zeros((count, len(classes)), bool)
     for row, entry in enumerate(rows):
         if not is_collection(entry):

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamcoco.config import shown
-from streamcoco.core.arrays import Bools, Floats
+from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.errors import InputError
 from streamcoco.inputs.classes import NEW_MODEL_HINT, UNKNOWN, Classes
 from streamcoco.inputs.containers import is_collection, require_room
@@ -27,15 +26,15 @@ def column_of_header(name: Any, classes: Classes) -> int:
     return UNKNOWN if column is None else column
 
 
-def in_class_order(
-    field: str, values: NDArray[Any], names: list[Any], classes: Classes
-) -> NDArray[Any]:
-    """A table's columns, matched to the classes by name. Unnamed columns keep their order."""
+def class_order(field: str, names: list[Any] | None, classes: Classes) -> Ints | None:
+    """Each class's column in a table with these column names. None keeps the order given."""
+    if names is None or len(names) == 1:
+        return None
     columns = [column_of_header(name, classes) for name in names]
     if sorted(columns) == list(range(len(classes))):
-        return values.take(np.argsort(columns), axis=1)
+        return np.argsort(columns)
     if all(str(name).removeprefix("column_") == str(at) for at, name in enumerate(names)):
-        return values
+        return None
     if UNKNOWN in columns:
         cause = f"the column {shown(names[columns.index(UNKNOWN)])} is not one of the classes"
     elif missing := set(range(len(classes))) - set(columns):
@@ -96,7 +95,7 @@ def fill_left_out(values: Floats, given: Bools, kind: str, multilabel: bool) -> 
     return np.where(given, values, filler)
 
 
-def _remainder(values: Floats, left_out: NDArray[Any]) -> Floats:
+def _remainder(values: Floats, left_out: Ints) -> Floats:
     share = np.maximum(1 - values.sum(axis=1, keepdims=True), 0) / np.maximum(left_out, 1)
     top = values.max(axis=1, keepdims=True)
     # Rounding, as in {"fox": 0.33} of three classes, must not hand the win to a class left out.

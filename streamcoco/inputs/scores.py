@@ -14,9 +14,9 @@ from streamcoco.inputs.limits import MAX_MAGNITUDE
 from streamcoco.inputs.matrices import check_and_absorb, matrix_of
 from streamcoco.inputs.named_scores import (
     are_named,
+    class_order,
     column_of_header,
     fill_left_out,
-    in_class_order,
     read_named,
 )
 
@@ -41,10 +41,11 @@ def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, 
         check_and_absorb("scores", values, digests, limit)
         values = fill_left_out(values, given, kind, multilabel)
     else:
-        values = matrix_of("scores", rows)
         names = None if rows is scores else column_names(scores)
-        if names is not None and len(names) > 1:
-            values = in_class_order("scores", values, names, classes)
+        order = class_order("scores", names, classes)
+        values = matrix_of("scores", rows)
+        if order is not None:
+            values = values.take(order, axis=1)
         check_and_absorb("scores", values, digests, limit)
         if values.shape[1] == 1 and len(classes) == 2 and not multilabel:
             is_first = names is not None and _names_first_class(names[0], classes)
@@ -65,8 +66,8 @@ def read_ovo(ovo: Any, class_count: int, digests: Digests) -> Floats:
     if values.shape[1] != pairs:
         raise InputError(
             f"ovo has {values.shape[1]} columns, but {class_count} classes make {pairs} pairs. In "
-            'scikit-learn, SVC(decision_function_shape="ovo").decision_function(X) gives pairs, and '
-            "so does streamcoco.adapters.sklearn.pairwise_margins(model, X)."
+            'scikit-learn, SVC(decision_function_shape="ovo").decision_function(X) gives pairs, '
+            "and so does streamcoco.adapters.sklearn.pairwise_margins(model, X)."
         )
     check_and_absorb("ovo", values, digests)
     return values.astype(np.float32, copy=False)
