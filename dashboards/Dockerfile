@@ -1,0 +1,14 @@
+# The full image has a compiler, for processors on which PyMaxflow has no wheel.
+FROM python:3.11 AS build
+COPY . /source
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir /source
+
+FROM python:3.11-slim
+COPY --from=build /opt/venv /opt/venv
+RUN useradd --create-home streamcoco && install -d -o streamcoco /state
+USER streamcoco
+ENV PATH=/opt/venv/bin:$PATH NUMBA_CACHE_DIR=/home/streamcoco/kernels
+# Compile the kernels now, rather than at each container's start.
+RUN python -c "from streamcoco.warmup import warm_up; warm_up()"
+EXPOSE 3000
+CMD ["streamcoco", "serve", "--host", "0.0.0.0", "--port", "3000", "--state", "/state"]

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: streamcoco
+    folder: streamcoco
+    type: file
+    options:
+      path: /etc/grafana/dashboards

@@ -1,0 +1,188 @@
+# promtool test rules alerts_test.yml
+# In each group one stream or server fires the alert, and the others, which come close, stay quiet.
+rule_files: [rules.yml, alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a loss beyond chance, summed over replicas
+    input_series:
+      - {series: 'streamcoco_fixed_total{stream="worse", instance="a"}', values: 0+1x60}
+      - {series: 'streamcoco_broken_total{stream="worse", instance="a"}', values: 0+1x60}
+      - {series: 'streamcoco_fixed_total{stream="worse", instance="b"}', values: 0+0x60}
+      - {series: 'streamcoco_broken_total{stream="worse", instance="b"}', values: 0+2x60}
+      - {series: 'streamcoco_fixed_total{stream="chance"}', values: 0+10x60}
+      - {series: 'streamcoco_broken_total{stream="chance"}', values: 0+11x60}
+      - {series: 'streamcoco_fixed_total{stream="better"}', values: 0+3x60}
+      - {series: 'streamcoco_broken_total{stream="better"}', values: 0+1x60}
+    alert_rule_test:
+      - {alertname: StreamcocoMakingModelWorse, eval_time: 8m, exp_alerts: []}
+      - alertname: StreamcocoMakingModelWorse
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: critical, stream: worse}
+            exp_annotations:
+              summary: Stream worse is less accurate than its model alone.
+              action: Set shadow = true for the stream and restart, then check that its feedback is a random sample.
+
+  - name: accuracy weighs replicas by their feedback
+    input_series:
+      - {series: 'streamcoco_feedback_total{stream="s", instance="a"}', values: 0+4x60}
+      - {series: 'streamcoco_feedback_total{stream="s", instance="b"}', values: 0+12x60}
+      - {series: 'streamcoco_correct_total{stream="s", instance="a", source="base"}', values: 0+4x60}
+      - {series: 'streamcoco_correct_total{stream="s", instance="b", source="base"}', values: 0+6x60}
+    promql_expr_test:
+      - expr: window_source:streamcoco_accuracy:ratio1h
+        eval_time: 1h
+        exp_samples:
+          - {labels: 'window_source:streamcoco_accuracy:ratio1h{stream="s", source="base"}', value: 0.625}
+
+  - name: a guard that stays on
+    input_series:
+      - {series: 'streamcoco_guard_active{stream="held", model_version="v2"}', values: 1x30}
+      - {series: 'streamcoco_guard_active{stream="held", model_version="v1"}', values: 0x30}
+      - {series: 'streamcoco_guard_active{stream="brief"}', values: 0x15 1x15}
+    alert_rule_test:
+      - {alertname: StreamcocoGuardActive, eval_time: 10m, exp_alerts: []}
+      - alertname: StreamcocoGuardActive
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: held, model_version: v2}
+            exp_annotations:
+              summary: The guard is holding back all changes on stream held.
+              action: Callers get the model's labels. Check whether the features or the expected proportions changed.
+
+  - name: feedback that stops while items go on
+    input_series:
+      - {series: 'streamcoco_items_total{stream="stopped"}', values: 0+100x150}
+      - {series: 'streamcoco_feedback_total{stream="stopped"}', values: 0+10x60 600x90}
+      - {series: 'streamcoco_items_total{stream="never"}', values: 0+100x150}
+      - {series: 'streamcoco_feedback_total{stream="never"}', values: 0x150}
+      - {series: 'streamcoco_items_total{stream="idle"}', values: 0+100x60 6000+1x90}
+      - {series: 'streamcoco_feedback_total{stream="idle"}', values: 0+10x60 600x90}
+    alert_rule_test:
+      - {alertname: StreamcocoFeedbackStopped, eval_time: 100m, exp_alerts: []}
+      - alertname: StreamcocoFeedbackStopped
+        eval_time: 145m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: stopped}
+            exp_annotations:
+              summary: Stream stopped has had no sampled feedback for an hour.
+              action: Check the job that sends labels, and whether its ids come back as unknown.
+
+  - name: a recent drift
+    input_series:
+      - {series: 'streamcoco_drifts_total{stream="moved"}', values: 0x10 1x50}
+      - {series: 'streamcoco_drifts_total{stream="long-ago"}', values: 3x60}
+    alert_rule_test:
+      - {alertname: StreamcocoDrift, eval_time: 50m, exp_alerts: []}
+      - alertname: StreamcocoDrift
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: info, stream: moved}
+            exp_annotations:
+              summary: Stream moved has drifted.
+              action: Look at the model's own accuracy and the class shares. If it fell, plan a retraining.
+
+  - name: slow calls, and a queue that does not move
+    input_series:
+      - {series: 'streamcoco_stage_seconds_bucket{stream="slow", stage="total", le="0.5"}', values: 0+900x20}
+      - {series: 'streamcoco_stage_seconds_bucket{stream="slow", stage="total", le="1.0"}', values: 0+1000x20}
+      - {series: 'streamcoco_stage_seconds_bucket{stream="slow", stage="total", le="+Inf"}', values: 0+1000x20}
+      - {series: 'streamcoco_stage_seconds_bucket{stream="busy", stage="total", le="0.5"}', values: 0+995x20}
+      - {series: 'streamcoco_stage_seconds_bucket{stream="busy", stage="total", le="1.0"}', values: 0+1000x20}
+      - {series: 'streamcoco_stage_seconds_bucket{stream="busy", stage="total", le="+Inf"}', values: 0+1000x20}
+      - {series: 'streamcoco_queued_calls{stream="busy"}', values: 9x20}
+      - {series: 'streamcoco_items_total{stream="busy"}', values: 0+1000x20}
+      - {series: 'streamcoco_queued_calls{stream="stuck"}', values: 9x20}
+      - {series: 'streamcoco_items_total{stream="stuck"}', values: 50x20}
+    alert_rule_test:
+      - {alertname: StreamcocoSlow, eval_time: 5m, exp_alerts: []}
+      - alertname: StreamcocoSlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: slow}
+            exp_annotations:
+              summary: Stream slow takes over half a second on 1% of calls, or is stuck.
+              action: &slow Open "Latency by stage". Queue means too much load, engine too large a batch, store a slow disk.
+          - exp_labels: {severity: warning, stream: stuck}
+            exp_annotations:
+              summary: Stream stuck takes over half a second on 1% of calls, or is stuck.
+              action: *slow
+
+  - name: many refusals, also where nothing is answered
+    input_series:
+      - {series: 'streamcoco_http_requests_total{job="full", status="200"}', values: 0+100x20}
+      - {series: 'streamcoco_http_refusals_total{job="full", reason="queue_full"}', values: 0+10x20}
+      - {series: 'streamcoco_http_refusals_total{job="locked", reason="unauthorized"}', values: 0+10x20}
+      - {series: 'streamcoco_http_requests_total{job="fine", status="200"}', values: 0+1000x20}
+      - {series: 'streamcoco_http_refusals_total{job="fine", reason="invalid_input"}', values: 0+10x20}
+      - {series: 'streamcoco_http_refusals_total{job="fine", reason="not_found"}', values: 0+500x20}
+    alert_rule_test:
+      - {alertname: StreamcocoRefusing, eval_time: 3m, exp_alerts: []}
+      - alertname: StreamcocoRefusing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: full}
+            exp_annotations: &refusing
+              summary: Over 5% of requests are refused.
+              action: Open "Refusals" for the reason. queue_full means too much load; for most others, read a caller's error.
+          - exp_labels: {severity: critical, job: locked}
+            exp_annotations: *refusing
+
+  - name: a plugin that cannot reach its service
+    input_series:
+      - {series: 'streamcoco_plugin_fallbacks_total{job="model", stream="cut-off"}', values: 0+100x20}
+      - {series: 'streamcoco_plugin_fallbacks_total{job="model", stream="fine"}', values: 0+2x20}
+      - {series: 'streamcoco_items_total{job="streamcoco", stream="fine"}', values: 0+100x20}
+    alert_rule_test:
+      - {alertname: StreamcocoFallingBack, eval_time: 5m, exp_alerts: []}
+      - alertname: StreamcocoFallingBack
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: cut-off}
+            exp_annotations:
+              summary: A plugin serves the model's own label for over 5% of stream cut-off.
+              action: Read the plugin's log for the cause. For time-outs, raise its time budget.
+
+  - name: failing writes
+    input_series:
+      - {series: 'streamcoco_store_healthy{instance="full"}', values: 1x5 0x25}
+      - {series: 'streamcoco_store_failures_total{instance="full"}', values: 0x5 1x25}
+      - {series: 'streamcoco_store_healthy{instance="recovered"}', values: 1x30}
+      - {series: 'streamcoco_store_failures_total{instance="recovered"}', values: 0x5 1x25}
+    alert_rule_test:
+      - {alertname: StreamcocoStateNotSaved, eval_time: 4m, exp_alerts: []}
+      - alertname: StreamcocoStateNotSaved
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: full}
+            exp_annotations:
+              summary: full fails to write its state, and refuses those calls.
+              action: Free space on the disk of the state folder. The server's log has the exact error.
+
+  - name: a server that stays down
+    input_series:
+      - {series: 'up{job="streamcoco", instance="gone"}', values: 1x4 0x10}
+      - {series: 'up{job="streamcoco", instance="restarted"}', values: 1x8 0 0 1x4}
+      - {series: 'up{job="other", instance="unrelated"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: StreamcocoDown, eval_time: 4m, exp_alerts: []}
+      - alertname: StreamcocoDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streamcoco, instance: gone}
+            exp_annotations:
+              summary: gone is down, not ready, or missing a shard.
+              action: &down Call /readyz and read the server's log. If it is ready, check the token that Prometheus sends.
+
+  - name: no target at all
+    input_series:
+      - {series: 'up{job="other"}', values: 1x10}
+    alert_rule_test:
+      - alertname: StreamcocoDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streamcoco}
+            exp_annotations:
+              summary: streamcoco is down, not ready, or missing a shard.
+              action: *down

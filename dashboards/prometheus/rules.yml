@@ -1,0 +1,46 @@
+# Counts are summed over replicas before any ratio is taken.
+# The level `window` is one model version of one stream.
+groups:
+  - name: streamcoco-accuracy
+    rules:
+      - record: window:streamcoco_items:increase1h
+        expr: sum by (job, stream, model_version) (increase(streamcoco_items_total[1h]))
+      - record: window:streamcoco_feedback:increase1h
+        expr: sum by (job, stream, model_version) (increase(streamcoco_feedback_total[1h]))
+      - record: window:streamcoco_fixed:increase1h
+        expr: sum by (job, stream, model_version) (increase(streamcoco_fixed_total[1h]))
+      - record: window:streamcoco_broken:increase1h
+        expr: sum by (job, stream, model_version) (increase(streamcoco_broken_total[1h]))
+      - record: window_source:streamcoco_accuracy:ratio1h
+        expr: |
+          sum by (job, stream, model_version, source) (increase(streamcoco_correct_total[1h]))
+          / ignoring (source) group_left () (window:streamcoco_feedback:increase1h > 0)
+      - record: window:streamcoco_served_gain:ratio1h
+        expr: |
+          (window:streamcoco_fixed:increase1h - window:streamcoco_broken:increase1h)
+          / (window:streamcoco_feedback:increase1h > 0)
+      # McNemar's statistic: the served gain in standard errors. The 2 tempers tiny counts.
+      - record: window:streamcoco_served_gain:zscore1h
+        expr: |
+          (window:streamcoco_fixed:increase1h - window:streamcoco_broken:increase1h)
+          / sqrt(window:streamcoco_fixed:increase1h + window:streamcoco_broken:increase1h + 2)
+      - record: window:streamcoco_feedback_per_item:ratio
+        expr: |
+          sum by (job, stream, model_version) (streamcoco_feedback_total)
+          / (sum by (job, stream, model_version) (streamcoco_items_total) > 0)
+
+  - name: streamcoco-health
+    rules:
+      - record: stream:streamcoco_items:rate5m
+        expr: sum by (job, stream) (rate(streamcoco_items_total[5m]))
+      - record: stream:streamcoco_latency_seconds:p99_5m
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, stream, le) (rate(streamcoco_stage_seconds_bucket{stage="total"}[5m])))
+      # Calls to routes that do not exist are a prober's or a browser's, not a client's.
+      - record: job:streamcoco_refused:rate5m
+        expr: |
+          sum by (job) (
+            rate(streamcoco_http_refusals_total{reason!~"not_found|method_not_allowed"}[5m]))
+      - record: job:streamcoco_answered:rate5m
+        expr: sum by (job) (rate(streamcoco_http_requests_total{status=~"2.."}[5m]))
