@@ -1,5 +1,8 @@
 """`streamcoco demo`."""
 
+import signal
+import sys
+
 import click
 
 
@@ -7,4 +10,16 @@ import click
 @click.option("--watch", is_flag=True, help="Keep streaming, and print the live page's address.")
 def demo(watch: bool) -> None:
     """Stream a real model's answers through the real service, and compare accuracy."""
-    raise click.ClickException("The demo is not built yet.")
+    # Leave by an exception, so that the service is stopped on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+    from streamcoco.client import ServiceError
+    from streamcoco.demo.run import run_demo
+
+    try:
+        run_demo(watch=watch)
+    except ServiceError as error:
+        raise click.ClickException(str(error)) from None
+    except KeyboardInterrupt:
+        if not watch:  # Ctrl-C is how watching is meant to end.
+            raise

@@ -1,0 +1,1 @@
+"""`streamcoco demo`: a real model's answers, streamed through the real service."""
