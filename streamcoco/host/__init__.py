@@ -3,7 +3,9 @@
 from streamcoco.host.errors import HostError, code_of
 from streamcoco.host.interface import Answer, Host, ResultsPage, Target, new_ids
 from streamcoco.host.settings import Limits, Settings, StreamSettings, load_settings
+from streamcoco.host.sqlite_store import check_store
 from streamcoco.host.status import HostStatus, StreamStatus
+from streamcoco.host.stream_host import StreamHost
 
 __all__ = [
     "Answer",
@@ -13,9 +15,11 @@ __all__ = [
     "Limits",
     "ResultsPage",
     "Settings",
+    "StreamHost",
     "StreamSettings",
     "StreamStatus",
     "Target",
+    "check_store",
     "code_of",
     "load_settings",
     "new_ids",

@@ -26,7 +26,7 @@ class Call:
         self.name = name
         self.stream = stream
         self.arguments = arguments
-        self.nbytes = _CALL_BYTES + sum(map(_size_of, arguments))
+        self.nbytes = call_size(arguments)
         self.arrived = time.perf_counter()
         self.future = Future[Any]()
         self.future.set_running_or_notify_cancel()  # A caller who gives up cannot withdraw it.
@@ -37,8 +37,12 @@ class Call:
         return self.arguments[0].target.model_version
 
 
+def call_size(arguments: tuple[Any, ...]) -> int:
+    """About how much memory unchecked arguments hold, in time that follows their rows."""
+    return _CALL_BYTES + sum(map(_size_of, arguments))
+
+
 def _size_of(value: Any) -> int:
-    """About how much memory an unchecked argument holds, in time that follows its rows."""
     if isinstance(value, Request):
         value = value.items
     if isinstance(value, Mapping):

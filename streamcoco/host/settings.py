@@ -17,6 +17,7 @@ from streamcoco.results import ClassName
 MIB = 2**20
 MAX_NAME_LENGTH = 200
 MAX_SPLIT = 64
+_TOP = "the top level"
 _NAME = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{MAX_NAME_LENGTH}}}")
 
 
@@ -91,7 +92,7 @@ def load_settings(path: str | PathLike[str]) -> Settings:
 
 
 def _settings(document: dict[str, Any]) -> Settings:
-    _table(document, "the top level", ["limits", "defaults", "streams"])
+    _table(document, _TOP, ["limits", "defaults", "streams"])
     limits = _table(document.get("limits", {}), "[limits]", [key.name for key in fields(Limits)])
     defaults = document.get("defaults", {})
     streams = _table(document.get("streams", {}), "[streams]")
@@ -124,6 +125,7 @@ def _table(value: object, where: str, keys: list[str] | None = None) -> dict[str
     for key in value:
         if keys is not None and key not in keys:
             close = get_close_matches(key, keys, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(keys)}."
+            choices = ", ".join(f"[{each}]" if where == _TOP else each for each in keys)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Use {choices}."
             raise InputError(f"unknown key {key!r} in {where}. {hint}")
     return value

@@ -62,7 +62,8 @@ class HostStatus:
     durable: bool  # There is a store.
     store_failures: int
     store_healthy: bool  # The last write succeeded.
-    ready: bool  # It takes calls. On a cluster: every shard does.
+    ready: bool  # It takes calls. On a cluster: some shard does.
+    shards_down: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

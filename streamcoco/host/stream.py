@@ -96,32 +96,33 @@ class Stream:
         self._journal(window, "calibrate", *arguments)
         return summary
 
-    def feedback(self, ids: Any, labels: Any, kind: str, version: str | None) -> FeedbackResult:
+    def feedback(
+        self, ids: Any, labels: Any, kind: str, version: str | None, shared: bool = False
+    ) -> FeedbackResult:
+        """`shared` says that other streams get the same call, so unknown ids are not counted."""
         ids = list(read_ids(ids))
         windows = self._newest_first(version)
-        if not windows:
-            return FeedbackResult(matched=0, repeated=0, unknown=ids)
         truths = {window: plain_labels(window.engine, labels, len(ids)) for window in windows}
-        if len(windows) == 1:
+        if len(windows) == 1 and not shared:
             return self._apply(windows[0], "feedback", ids, truths[windows[0]], kind)
         # An id teaches every version that answered it, and the newest of them reports it.
         routes: dict[tuple[Window, bool], list[int]] = {}
+        unknown = []
         for row, item in enumerate(ids):
-            knowing = [window for window in windows if window.engine.knows(item)] or windows[:1]
+            knowing = [window for window in windows if window.engine.knows(item)]
+            if not knowing:
+                unknown.append(item)
+                knowing = [] if shared else windows[:1]
             for window in knowing:
                 routes.setdefault((window, window is knowing[0]), []).append(row)
-        reports = []
-        for (window, reported), rows in routes.items():
+        matched = repeated = 0
+        for (window, reports), rows in routes.items():
             whole = truths[window]
             part = [whole[row] for row in rows] if isinstance(whole, list) else whole[rows]
             report = self._apply(window, "feedback", [ids[row] for row in rows], part, kind)
-            if reported:
-                reports.append(report)
-        return FeedbackResult(
-            matched=sum(report.matched for report in reports),
-            repeated=sum(report.repeated for report in reports),
-            unknown=[item for report in reports for item in report.unknown],
-        )
+            if reports:
+                matched, repeated = matched + report.matched, repeated + report.repeated
+        return FeedbackResult(matched=matched, repeated=repeated, unknown=unknown)
 
     def mark_fallback(self, version: str, ids: Sequence[str]) -> list[str]:
         """Returns the ids that the window has not seen."""
