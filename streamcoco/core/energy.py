@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.compiled import kernel
 
 
 class Edges(NamedTuple):
@@ -44,3 +45,30 @@ def energy(costs: Floats, edges: Edges, labels: Ints) -> float:
     is_cut = labels[edges.heads] != labels[edges.tails]
     own = costs[np.arange(len(labels)), labels].sum(dtype=np.float64)
     return float(own + edges.weights[is_cut].sum())
+
+
+@kernel
+def hold_others_fixed(
+    gains: Floats, slots: Ints, labels: Ints, heads: Ints, tails: Ints, weights: Floats
+) -> tuple[Ints, Ints, Floats]:
+    """Narrow an energy over a window to the items in `slots`.
+
+    An edge to any other item becomes a gain (a negated cost) for that item's label. Returns the
+    edges that remain, between rows of `gains` (len(slots), C).
+    """
+    rows = np.full(len(labels), -1, np.int32)
+    for row in range(len(slots)):
+        rows[slots[row]] = row
+    inner_heads, inner_tails = np.empty_like(heads), np.empty_like(tails)
+    inner_weights = np.empty_like(weights)
+    size = 0
+    for edge in range(len(heads)):
+        head, tail = rows[heads[edge]], rows[tails[edge]]
+        if head >= 0 and tail >= 0:
+            inner_heads[size], inner_tails[size], inner_weights[size] = head, tail, weights[edge]
+            size += 1
+        elif head >= 0:
+            gains[head, labels[tails[edge]]] += weights[edge]
+        elif tail >= 0:
+            gains[tail, labels[heads[edge]]] += weights[edge]
+    return inner_heads[:size], inner_tails[:size], inner_weights[:size]

@@ -57,4 +57,13 @@ def worst_margins(ovo: Floats, classes: int) -> Floats:
 
 def log_odds(probabilities: Floats, floor: float = 1e-6) -> Floats:
     """One-vs-all margins from probabilities."""
-    return np.log((probabilities + floor) / (1 + floor - probabilities))
+    return np.log((probabilities + floor) / (1 - probabilities + floor))
+
+
+def one_vs_all(scores: Floats, score_kind: str, multilabel: bool) -> Floats:
+    """Any kind of scores as one-vs-all margins."""
+    if score_kind == "prob":
+        return log_odds(scores)
+    if score_kind == "logit" and not multilabel:
+        return log_odds(softmax(scores.astype(np.float64), axis=1))
+    return scores

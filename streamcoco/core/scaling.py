@@ -18,18 +18,18 @@ _FARTHEST = 1e4  # In typical lengths. Squared distances must fit float32.
 
 
 class Scaling(NamedTuple):
-    centre: Floats  # (d,) float32
+    centre: Floats  # (d,)
     matrix: Floats  # (d, d) float32, or its diagonal (d,)
 
     def apply(self, features: Floats) -> Floats:
-        centred = features - self.centre
+        centred = (features - self.centre).astype(np.float32, copy=False)
         points = centred @ self.matrix if self.matrix.ndim == 2 else centred * self.matrix
         return np.minimum(np.maximum(points, -_FARTHEST, out=points), _FARTHEST, out=points)
 
 
 def fit_scaling(features: Floats, groups: Ints) -> Scaling:
-    """Fit to features (n, d) float32, given each row's presumed class."""
-    centre = np.median(features, axis=0)
+    """Fit to features (n, d), given each row's presumed class."""
+    centre = np.quantile(features, 0.5, axis=0, method="lower")
     centred = features.astype(np.float64) - centre
     typical = _typical_rows(centred)
     centred, groups = centred[typical], groups[typical]

@@ -1,4 +1,4 @@
-"""Turning the engine's parts into plain trees and back, for saving."""
+"""Rings of per-item rows, and turning the engine's parts into plain trees for saving."""
 
 from typing import Any, ClassVar
 
@@ -15,30 +15,39 @@ class Stateful:
     RINGS: ClassVar[tuple[str, ...]] = ()
 
     def export(self, items: int) -> Tree:
-        """The state, less the rows that a stream of `items` items has not reached."""
-        tree = {name: getattr(self, name)[:items] for name in self.RINGS}
+        """The state after `items` items. Rings come oldest first, whatever their length."""
+        tree: Tree = {}
+        for name in self.RINGS:
+            ring = getattr(self, name)
+            tree[name] = read_ring(ring, np.arange(max(0, items - len(ring)), items))
         for name in self.STATE:
             value = getattr(self, name)
             tree[name] = value.export(items) if isinstance(value, Stateful) else value
         return tree
 
-    def restore(self, tree: Tree) -> None:
+    def restore(self, tree: Tree, items: int) -> None:
         """Fill a newly built part with what `export` gave."""
         for name in self.RINGS:
-            getattr(self, name)[: len(tree[name])] = tree[name]
+            ring = getattr(self, name)
+            rows = tree[name][-len(ring) :]
+            write_ring(ring, items - len(rows), rows)
         for name in self.STATE:
             current = getattr(self, name)
             if isinstance(current, Stateful):
-                current.restore(tree[name])
+                current.restore(tree[name], items)
             else:
                 setattr(self, name, tree[name])
 
-
-def tree_bytes(tree: Any) -> int:
-    """The memory that the arrays of an exported tree take."""
-    if isinstance(tree, dict):
-        return sum(map(tree_bytes, tree.values()))
-    return tree.nbytes if isinstance(tree, np.ndarray) else 0
+    def nbytes(self, items: int) -> int:
+        """The memory in use. Rows that the stream has not reached are not resident."""
+        total = sum(getattr(self, name)[:items].nbytes for name in self.RINGS)
+        for name in self.STATE:
+            value = getattr(self, name)
+            if isinstance(value, Stateful):
+                total += value.nbytes(items)
+            elif isinstance(value, np.ndarray):
+                total += value.nbytes
+        return total
 
 
 def write_ring(ring: np.ndarray, start: int, rows: Any) -> None:

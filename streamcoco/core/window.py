@@ -12,10 +12,11 @@ from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.state import Stateful, Tree, read_ring, write_ring
 
 MAX_ARRIVALS = 256  # A larger call is taken in parts, which bounds the matrix product's memory.
+_BYTES_PER_ID = 220  # A UUID as text, its sequence number, and their entries in a list and a dict.
 
 
 class Window(Stateful):
-    STATE = ("first", "end", "latest_time", "ids")
+    STATE = ("first", "end", "latest_time")
     RINGS = ("times",)
 
     def __init__(self, size: int, horizon: int, max_age: float | None) -> None:
@@ -36,10 +37,20 @@ class Window(Stateful):
     def __len__(self) -> int:
         return self.end - self.first
 
-    def restore(self, tree: Tree) -> None:
-        super().restore(tree)
-        known = np.arange(max(0, self.end - self.remembered), self.end)
-        self._sequences = dict(zip(self.ids_of(known), known.tolist(), strict=True))
+    def export(self, items: int) -> Tree:
+        known = np.arange(max(0, items - self.remembered), items)
+        return super().export(items) | {"ids": self.ids_of(known)}
+
+    def restore(self, tree: Tree, items: int) -> None:
+        super().restore(tree, items)
+        ids = tree["ids"][-self.remembered :]
+        self.ids = [""] * min(items, self.remembered)
+        for sequence, item_id in enumerate(ids, items - len(ids)):
+            self.ids[sequence % self.remembered] = item_id
+            self._sequences[item_id] = sequence
+
+    def nbytes(self, items: int) -> int:
+        return super().nbytes(items) + _BYTES_PER_ID * len(self.ids)
 
     def sequence(self, item_id: str) -> int | None:
         """The item's sequence number, if it arrived within the horizon."""

@@ -1,0 +1,67 @@
+"""Items' inputs, kept for as long as a budget in bytes allows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcoco.core import fusion
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.batch import Batch
+from streamcoco.core.labeling import Labeling
+from streamcoco.core.state import Stateful, write_ring
+
+
+class Rows(NamedTuple):
+    """What the engine keeps of n items. An input that the stream lacks has no columns."""
+
+    scores: Floats  # (n, C)
+    fused: Floats  # (n, 2C): log π and the worst pairwise margins. `ovo` itself is too large.
+    features: Floats  # (n, d)
+    side_features: Floats  # (n, e)
+
+    @staticmethod
+    def of(batch: Batch, labeling: Labeling) -> "Rows":
+        absent = np.empty((len(batch), 0), np.float32)
+        fused = absent
+        if batch.ovo is not None:
+            margins = fusion.one_vs_all(batch.scores, labeling.score_kind, labeling.multilabel)
+            walk = np.log(fusion.random_walk(margins, batch.ovo) + 1e-30)
+            worst = fusion.worst_margins(batch.ovo, labeling.classes)
+            fused = np.hstack([walk, worst], dtype=np.float32)
+        return Rows(
+            batch.scores,
+            fused,
+            absent if batch.features is None else batch.features,
+            absent if batch.side_features is None else batch.side_features,
+        )
+
+    @staticmethod
+    def join(first: "Rows", second: "Rows") -> "Rows":
+        return Rows(*map(np.concatenate, zip(first, second, strict=True)))
+
+    def take(self, rows: slice | np.ndarray) -> "Rows":
+        return Rows(*(column[rows] for column in self))
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column.shape[1] * column.itemsize for column in self)
+
+
+class Archive(Stateful):
+    """A ring of the latest `capacity` rows, with the widths and types of `like`."""
+
+    RINGS = Rows._fields
+
+    def __init__(self, like: Rows, capacity: int) -> None:
+        self.capacity = capacity
+        self._rings = Rows(*(np.zeros((capacity, part.shape[1]), part.dtype) for part in like))
+        self.scores, self.fused, self.features, self.side_features = self._rings
+
+    def write(self, start: int, rows: Rows) -> None:
+        for ring, column in zip(self._rings, rows, strict=True):
+            if column.size:
+                write_ring(ring, start, column)
+
+    def read(self, sequences: Ints) -> Rows:
+        slots = sequences % self.capacity
+        return Rows(*(ring.take(slots, axis=0) for ring in self._rings))

@@ -1,0 +1,120 @@
+"""A feature space: a scaling, and the exact neighbour graph of the window under it.
+
+The scaling is frozen for an epoch, as changing it changes the neighbours. Epochs double in length
+while the stream is young, and are long after that. The next epoch's graph is built beside the
+current one, a few items for each arrival, so that no call pays for the whole window.
+"""
+
+import numpy as np
+
+from streamcoco.core.archive import Archive, Rows
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.neighbors import NeighborGraph
+from streamcoco.core.scaling import Scaling, fit_scaling
+from streamcoco.core.state import Stateful, Tree
+from streamcoco.core.window import MAX_ARRIVALS, Window
+
+FIT_ROWS = 1024  # Enough to fit a scaling, and few enough to index in one call.
+_EPOCH_WINDOWS = 16
+_MIN_EPOCH = 32_768
+_CATCH_UP = 2  # Items added to the next graph for each arrival.
+
+
+class _Epoch(Stateful):
+    STATE = ("graph",)
+
+    def __init__(self, scalings: list[Scaling], graph: NeighborGraph) -> None:
+        self.scalings = scalings
+        self.graph = graph
+
+
+class Space(Stateful):
+    STATE = ("epoch", "_next_fit")
+
+    def __init__(self, window: Window, like: Rows, fields: list[str], k: int, cosine: bool) -> None:
+        """`fields` names the parts of `Rows` that are scaled alike and set side by side."""
+        self._window = window
+        self._fields = fields
+        self._k = k
+        self._cosine = cosine
+        self.width = sum(getattr(like, field).shape[1] for field in fields)
+        self.epoch = 0
+        self._next_fit = 0
+        self._epochs: list[_Epoch] = []  # The current one, and the next while it is being built.
+
+    @property
+    def graph(self) -> NeighborGraph:
+        return self._epochs[0].graph
+
+    def needs_fit(self) -> bool:
+        return self._window.end >= self._next_fit
+
+    def fit(self, rows: Rows, groups: Ints) -> None:
+        """Start the next epoch from a sample of rows and their presumed classes."""
+        self._epochs[1:] = [self._new_epoch([fit_scaling(x, groups) for x in self._parts(rows)])]
+        end = self._window.end
+        long_epoch = max(_MIN_EPOCH, _EPOCH_WINDOWS * self._window.size)
+        self._next_fit = min(2 * end, FIT_ROWS) if end < FIT_ROWS else end + long_epoch
+        if len(self._epochs) == 1:
+            self.epoch += 1
+
+    def add(self, arrivals: Rows, archive: Archive) -> None:
+        """Index the items that the window has just admitted."""
+        window, latest = self._window, self._epochs[-1]
+        count = len(arrivals.scores)
+        if latest.graph.end < window.end - count or len(self._epochs) > 1:
+            is_small = len(window) <= FIT_ROWS + MAX_ARRIVALS or len(self._epochs) == 1
+            stop = window.end if is_small else min(window.end, latest.graph.end + _CATCH_UP * count)
+            for start in range(latest.graph.end, stop, MAX_ARRIVALS):
+                rows = archive.read(np.arange(start, min(stop, start + MAX_ARRIVALS)))
+                latest.graph.add(self._embed(rows, latest))
+            if stop == window.end:
+                self._epochs = [latest]
+                self.epoch += 1
+                return
+        self.graph.add(self.embed(arrivals))
+
+    def evict(self) -> None:
+        for epoch in self._epochs:
+            epoch.graph.evict_before(self._window.first)
+
+    def embed(self, rows: Rows) -> Floats:
+        """(n, width) float32 points, of length about 1."""
+        return self._embed(rows, self._epochs[0])
+
+    def _embed(self, rows: Rows, epoch: _Epoch) -> Floats:
+        parts = [
+            scaling.apply(part)
+            for scaling, part in zip(epoch.scalings, self._parts(rows), strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else np.hstack(parts) * np.float32(len(parts) ** -0.5)
+
+    def _parts(self, rows: Rows) -> list[Floats]:
+        parts = [getattr(rows, field) for field in self._fields]
+        return [_unit_rows(part) for part in parts] if self._cosine else parts
+
+    def _new_epoch(self, scalings: list[Scaling]) -> _Epoch:
+        window = self._window
+        return _Epoch(scalings, NeighborGraph(window.capacity, self.width, self._k, window.first))
+
+    def export(self, items: int) -> Tree:
+        epochs = [epoch.export(items) | {"scalings": epoch.scalings} for epoch in self._epochs]
+        return super().export(items) | {"epochs": epochs}
+
+    def restore(self, tree: Tree, items: int) -> None:
+        super().restore(tree, items)
+        self._epochs = []
+        for saved in tree["epochs"]:
+            self._epochs.append(self._new_epoch([Scaling(*part) for part in saved["scalings"]]))
+            self._epochs[-1].restore(saved, items)
+
+    def nbytes(self, items: int) -> int:
+        return sum(
+            epoch.nbytes(items) + sum(scaling.matrix.nbytes for scaling in epoch.scalings)
+            for epoch in self._epochs
+        )
+
+
+def _unit_rows(features: Floats) -> Floats:
+    lengths = np.linalg.norm(features.astype(np.float64), axis=1, keepdims=True)
+    return (features / np.where(lengths > 0, lengths, 1)).astype(np.float32)

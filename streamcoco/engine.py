@@ -1,0 +1,309 @@
+"""The method for one stream, on column numbers: from a batch to probabilities.
+
+For each batch: admit it to the window, index it, ask every source for its support, weight that by
+trust, and cut. The cut covers the arrivals, the items that they push out, and older items that
+earlier arrivals unsettled. The rest of the window is held fixed, so work follows the batch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcoco.config import Config
+from streamcoco.core.archive import Archive, Rows
+from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.core.batch import Batch
+from streamcoco.core.compiled import kernel
+from streamcoco.core.cuts import Solution
+from streamcoco.core.energy import Edges
+from streamcoco.core.labeling import Labeling, Labels
+from streamcoco.core.scaling import linearity
+from streamcoco.core.space import FIT_ROWS, Space
+from streamcoco.core.state import Stateful, Tree, write_ring
+from streamcoco.core.window import Window
+from streamcoco.evidence import catalog
+from streamcoco.evidence.examples import CAPACITY, HELD_OUT, Examples
+from streamcoco.evidence.graphs import Graph
+from streamcoco.evidence.source import Items, Running, Scene
+from streamcoco.evidence.trust import Trust
+
+ARCHIVE_BYTES = 64 << 20  # For learning from late feedback. The window is always kept.
+CUT_SHARE = 0.5  # Of each graph's pull. The rest acts through the neighbours' beliefs.
+ROUNDS = 4  # Max-flow calls for one batch.
+REVIEW = 32  # Statistics are updated once this many items have arrived.
+HOLD_OUT = 0.3
+_CERTAIN = 100.0  # Nats for a label that feedback gave.
+_SETTLE_ROWS = 4096
+
+
+class Departures(NamedTuple):
+    """Items that left the window."""
+
+    ids: list[str]
+    probabilities: Floats
+    scores: Floats  # The model's.
+
+    @staticmethod
+    def join(parts: list["Departures"], classes: int) -> "Departures":
+        if len(parts) == 1:
+            return parts[0]
+        nothing = np.zeros((0, classes), np.float32)
+        return Departures(
+            [item_id for part in parts for item_id in part.ids],
+            np.concatenate([nothing, *(part.probabilities for part in parts)]),
+            np.concatenate([nothing, *(part.scores for part in parts)]),
+        )
+
+
+class Judgement(NamedTuple):
+    """The energy of some items, and its minimum."""
+
+    support: list[Floats | None]  # From each source, unweighted.
+    edges: Edges
+    solution: Solution
+
+
+class Engine(Stateful):
+    STATE = ("scene", "trust", "shares", "cuts", "cut_nodes", "_reviewed")
+    RINGS = ("_slack",)
+
+    def __init__(
+        self, config: Config, window: Window, labeling: Labeling, like: Rows, shares: Floats | None
+    ) -> None:
+        """`like` gives the inputs' widths, and `shares` the proportions if they are known."""
+        self.window = window
+        self.labeling = labeling
+        row_bytes = like.row_bytes + 2 * catalog.MAX_SOURCES * labeling.classes
+        capacity = max(window.capacity, min(window.remembered, ARCHIVE_BYTES // row_bytes))
+        self.archive = Archive(like, capacity)
+        self.examples = Examples(like, labeling)
+        present = [name for name in ("features", "side_features") if getattr(like, name).shape[1]]
+        spaces = [
+            Space(window, like, present[:count], config.neighbors, config.metric == "cosine")
+            for count in range(1, len(present) + 1)
+        ]
+        self.scene = Scene(window, labeling, self.archive, spaces)
+        self.sources = catalog.sources_for(self.scene, self.examples, present, config, shares)
+        self.trust = Trust(self.sources, labeling, capacity)
+        self.shares = Running()  # Of the labels given on arrival.
+        self.cuts = 0
+        self.cut_nodes = 0
+        self._reviewed = 0
+        # Nats of new pull that each item can take before its label might change.
+        self._slack = np.zeros(window.capacity)
+
+    def push(self, batch: Batch) -> tuple[Floats, list[Departures]]:
+        """Answer at most `window.max_arrivals` items that have ids."""
+        assert batch.ids is not None
+        window, departures = self.window, []
+        if batch.timestamps is not None and (stale := window.expired(batch.timestamps.max())):
+            if window.expired(batch.timestamps.min()):  # These must not influence the arrivals.
+                departures.append(self.finalize(stale))
+        window.admit(batch.ids, batch.timestamps)
+        probabilities, leaving = self.absorb(Rows.of(batch, self.labeling), batch)
+        return probabilities, departures + leaving
+
+    def absorb(self, rows: Rows, batch: Batch) -> tuple[Floats, list[Departures]]:
+        """Index and judge the items that the window has just admitted."""
+        window, scene, count = self.window, self.scene, len(batch)
+        start = window.end - count
+        self.archive.write(start, rows)
+        base = self.labeling.model_labels(rows.scores)
+        write_ring(scene.base, start, base)
+        write_ring(scene.labels, start, base)
+        write_ring(scene.known, start, np.zeros(count, np.bool_))
+        self._fit_spaces()
+        for space in scene.spaces:
+            space.add(rows, self.archive)
+        for source in self.sources:
+            source.observe(batch)
+
+        recent = None
+        if window.end - self._reviewed >= min(REVIEW, self._reviewed, window.size):
+            recent = scene.items(np.arange(max(self._reviewed, window.first), window.end))
+            for source in self.sources:
+                source.tune(recent)
+            self.trust.settle()
+
+        leaving = window.due()
+        sequences = _select(window.first, leaving, start, window.end, self._slack)
+        items = scene.items(sequences)
+        judgement = self.judge(items)
+        probabilities = self._commit(items, judgement)
+        self.trust.clear(start, count)
+        for index, support in enumerate(judgement.support):
+            if support is not None:
+                self.trust.record(index, start, count, support[-count:])
+
+        if recent is not None:
+            self._reviewed = window.end
+            self.shares.add(self.labeling.counts(scene.labels[recent.slots]), len(recent))
+            for source in self.sources:
+                source.learn(recent)
+        departures = [self._depart(probabilities[:leaving])] if leaving else []
+        return probabilities[-count:], departures
+
+    def finalize(self, count: int) -> Departures:
+        """Settle the oldest `count` items, and let them go."""
+        return self._depart(self._settle(count, commit=True))
+
+    def peek(self) -> Departures:
+        """The whole window as it would be finalized now, with nothing changed."""
+        return self._describe(self._settle(len(self.window), commit=False))
+
+    def judge(self, items: Items) -> Judgement:
+        """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
+        scene, labeling = self.scene, self.labeling
+        logits = np.zeros((len(items), labeling.classes), np.float32)
+        known = np.flatnonzero(scene.known[items.slots]) if self.examples.added else ()
+        if len(known):
+            logits[known] = _CERTAIN * (2 * labeling.spread(scene.labels[items.slots[known]]) - 1)
+        supports, edges, believed = [], [], False
+        for source, weight in zip(self.sources, self.trust.weights.tolist(), strict=True):
+            if source.relational and not believed:
+                scene.beliefs[items.slots] = labeling.probabilities(logits)
+                believed = True
+            support = source.support(items)
+            supports.append(support)
+            if support is None or not weight:
+                continue
+            if isinstance(source, Graph):
+                edges.append(source.edges(items).scaled(weight * CUT_SHARE))
+                weight *= 1 - CUT_SHARE
+            logits += np.float32(weight) * support
+        joined = Edges.join(edges)
+        solution = labeling.cut(logits, joined, items.slots, scene.labels, ROUNDS)
+        return Judgement(supports, joined, solution)
+
+    def inspect(self, items: Items) -> Judgement:
+        """`judge`, leaving the state as it was."""
+        beliefs = self.scene.beliefs[items.slots]
+        judgement = self.judge(items)
+        self.scene.beliefs[items.slots] = beliefs
+        return judgement
+
+    def teach(self, sequences: Ints, truths: Labels, sampled: bool, is_new: Bools) -> None:
+        """Learn from feedback. Where `is_new` is false, it replaces an earlier label."""
+        window, scene = self.window, self.scene
+        inside = sequences >= window.first
+        slots = sequences[inside] % window.capacity
+        scene.known[slots] = True
+        scene.labels[slots] = truths[inside]
+        scene.beliefs[slots] = self.labeling.spread(truths[inside])
+
+        for sequence, truth in zip(sequences[~is_new], truths[~is_new], strict=True):
+            self.examples.truths[self.examples.find(sequence)] = truth
+        usable = np.flatnonzero(is_new & (sequences >= window.end - self.archive.capacity))
+        usable = usable[-CAPACITY:]
+        sequences, truths = sequences[usable], truths[usable]
+        if len(usable):
+            rows = self.archive.read(sequences)
+            self.examples.add(rows, truths, sequences, np.full(len(usable), sampled))
+            if sampled:
+                self.trust.learn(self.trust.recall(sequences), truths)
+
+    def calibrate(self, rows: Rows, truths: Labels) -> None:
+        """Learn from hold-out rows."""
+        if len(truths) > CAPACITY:
+            chosen = np.linspace(0, len(truths) - 1, CAPACITY).astype(np.int64)
+            rows, truths = rows.take(chosen), truths[chosen]
+        count = len(truths)
+        self.examples.add(rows, truths, np.full(count, HELD_OUT), np.ones(count, np.bool_))
+
+    def forget(self) -> None:
+        """The stream has shifted, so what feedback taught is stale."""
+        self.trust.fade(0.25)
+        self.trust.settle()
+
+    def _fit_spaces(self) -> None:
+        spaces, end = self.scene.spaces, self.window.end
+        if not spaces or not spaces[0].needs_fit():
+            return
+        rows = self.archive.read(np.arange(max(0, end - min(FIT_ROWS, self.archive.capacity)), end))
+        for space in spaces:
+            space.fit(rows, rows.scores.argmax(axis=1))
+        if rows.features.shape[1]:
+            logits = self.labeling.logits(rows.scores, floor=1e-30)
+            if not self.labeling.multilabel:
+                logits = logits - logits.mean(axis=1, keepdims=True)
+            self.scene.linearity = linearity(rows.features, logits)
+
+    def _commit(self, items: Items, judgement: Judgement) -> Floats:
+        """Keep the labels for the next cut, and return the items' probabilities."""
+        solution = judgement.solution
+        labels, leads = self.labeling.decide(solution.logits)
+        self.scene.labels[items.slots] = labels
+        _spend_slack(self._slack, items.slots, leads, *judgement.edges)
+        self.cuts += solution.cuts
+        self.cut_nodes += solution.nodes
+        return self.labeling.probabilities(solution.logits)
+
+    def _settle(self, count: int, commit: bool) -> Floats:
+        first, parts = self.window.first, []
+        for start in range(first, first + count, _SETTLE_ROWS):
+            items = self.scene.items(np.arange(start, min(first + count, start + _SETTLE_ROWS)))
+            if commit:
+                parts.append(self._commit(items, self.judge(items)))
+            else:
+                parts.append(self.labeling.probabilities(self.inspect(items).solution.logits))
+        return np.concatenate(parts)
+
+    def _describe(self, probabilities: Floats) -> Departures:
+        sequences = np.arange(self.window.first, self.window.first + len(probabilities))
+        scores = self.archive.scores.take(sequences % self.archive.capacity, axis=0)
+        return Departures(self.window.ids_of(sequences), probabilities, scores)
+
+    def _depart(self, probabilities: Floats) -> Departures:
+        departures = self._describe(probabilities)
+        self.window.evict(len(probabilities))
+        for space in self.scene.spaces:
+            space.evict()
+        return departures
+
+    def _parts(self) -> dict[str, Stateful]:
+        spaces = {f"space {index}": space for index, space in enumerate(self.scene.spaces)}
+        return spaces | {source.name: source for source in self.sources}
+
+    def export(self, items: int) -> Tree:
+        """The derived state. The window, the archive and the examples are saved as facts."""
+        parts = {name: part.export(items) for name, part in self._parts().items()}
+        return super().export(items) | {"parts": parts}
+
+    def restore(self, tree: Tree, items: int) -> None:
+        super().restore(tree, items)
+        for name, part in self._parts().items():
+            part.restore(tree["parts"][name], items)
+
+    def nbytes(self, items: int) -> int:
+        parts = (self.archive, self.examples, *self._parts().values())
+        return super().nbytes(items) + sum(part.nbytes(items) for part in parts)
+
+
+@kernel
+def _select(first: int, leaving: int, start: int, end: int, slack: Floats) -> Ints:
+    """The items to cut, in order: those leaving, some that are unsettled, and those from `start`.
+
+    There are no more unsettled ones than arrivals, which bounds the work. The rest wait.
+    """
+    stay = min(first + leaving, start)
+    chosen = np.empty(stay - first + 2 * (end - start), np.int64)
+    at = len(chosen)
+    slot = end % len(slack)
+    for item in range(end - 1, first - 1, -1):
+        slot = slot - 1 if slot else len(slack) - 1
+        if item >= start or item < stay or (slack[slot] < 0 and at > stay - first):
+            at -= 1
+            chosen[at] = item
+    return chosen[at:]
+
+
+@kernel
+def _spend_slack(
+    slack: Floats, slots: Ints, leads: Floats, heads: Ints, tails: Ints, weights: Floats
+) -> None:
+    """Charge each edge to the items that were held fixed, and renew the slack of those cut."""
+    for edge in range(len(heads)):
+        slack[heads[edge]] -= weights[edge]
+        slack[tails[edge]] -= weights[edge]
+    for row in range(len(slots)):
+        slack[slots[row]] = leads[row]

@@ -1,0 +1,202 @@
+"""Sources that join items by weighted edges: nearest neighbours, and links that the caller gives."""
+
+import numpy as np
+
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.batch import Batch
+from streamcoco.core.compiled import kernel
+from streamcoco.core.energy import NO_EDGES, Edges
+from streamcoco.evidence.source import Agreement, Items, Running, Scene, Source, ramp
+
+NEAR = 3.0
+NONLINEAR = 0.33
+SIDE = 5.0
+LINKS = 4.0
+WIDTH = 4.0
+STRANGER = 0.1
+K0, K1 = 0.1, 0.6
+
+
+class Graph(Source):
+    """Its weight is λ. Part acts through neighbours' beliefs, and part through the cut's edges."""
+
+    STATE: tuple[str, ...] = ("_agreement",)
+    relational = True
+    spread = 1.5
+
+    def __init__(self, scene: Scene, smoothness: float | None) -> None:
+        super().__init__(scene)
+        self._smoothness = smoothness
+        self._agreement = Agreement(scene.labeling)
+        if smoothness is not None:
+            self.spread = 0.0
+
+    def _full_weight(self) -> float:
+        raise NotImplementedError
+
+    def _find_edges(self, slots: Ints) -> Edges:
+        raise NotImplementedError
+
+    def prior(self) -> float:
+        if self._smoothness is not None:
+            return self._smoothness
+        return self._full_weight() * ramp(self._agreement.kappa, K0, K1)
+
+    def edges(self, items: Items) -> Edges:
+        """The edges, between slots, that touch these items. Each item's weigh about 1 in all."""
+        if self.name not in items.shared:
+            items.shared[self.name] = self._find_edges(items.slots)
+        return items.shared[self.name]
+
+    def support(self, items: Items) -> Floats | None:
+        edges, scene = self.edges(items), self.scene
+        if not len(edges.weights):
+            return None
+        return vote(items.slots, scene.beliefs, scene.labeling.multilabel, *edges)
+
+
+class Nearest(Graph):
+    """Each item and its k nearest in one of the scene's spaces."""
+
+    STATE = (*Graph.STATE, "_log_radius")
+
+    def __init__(self, scene: Scene, smoothness: float | None, name: str, space: int) -> None:
+        super().__init__(scene, smoothness)
+        self.name = name
+        self._space = scene.spaces[space]
+        self._log_radius = Running(span=512)
+
+    def _full_weight(self) -> float:
+        if self.name == "side_features":
+            return SIDE
+        return NEAR * (NONLINEAR + (1 - NONLINEAR) * ramp(self.scene.linearity, 0.9, 0.98))
+
+    @property
+    def radius(self) -> float:
+        """The typical squared distance to the k-th neighbour."""
+        return float(np.exp(self._log_radius.mean()))
+
+    def _find_edges(self, slots: Ints) -> Edges:
+        graph = self._space.graph
+        return Edges(
+            *_neighbor_edges(
+                slots, graph.first, graph.end, graph.neighbors, graph.distances, self.radius * WIDTH, STRANGER
+            )
+        )
+
+    def tune(self, recent: Items) -> None:
+        graph, base = self._space.graph, self.scene.base
+        radii = graph.distances[recent.slots, -1]
+        radii = radii[radii < np.inf]
+        self._log_radius.add(float(np.log(radii + 1e-6).sum()), len(radii))
+        neighbors = graph.neighbors[recent.slots]
+        rows, ranks = np.nonzero(neighbors >= 0)
+        tails = neighbors[rows, ranks] % graph.capacity
+        by_rank = 1 / np.arange(1, neighbors.shape[1] + 1)
+        self._agreement.add(base[recent.slots[rows]], base[tails], (by_rank / by_rank.sum())[ranks])
+
+
+class Links(Graph):
+    """Pairs that the caller says are related."""
+
+    STATE = (*Graph.STATE, "pairs")
+    name = "links"
+
+    def __init__(self, scene: Scene, smoothness: float | None) -> None:
+        super().__init__(scene, smoothness)
+        self.pairs = np.zeros((0, 2), np.int64)  # Sequence numbers: (earlier, later).
+
+    def _full_weight(self) -> float:
+        return LINKS
+
+    def observe(self, batch: Batch) -> None:
+        window = self.scene.window
+        if len(self.pairs):
+            self.pairs = self.pairs[self.pairs[:, 0] >= window.first]
+        if batch.links is not None:
+            pairs = {
+                (min(other, sequence), max(other, sequence))
+                for sequence, links in enumerate(batch.links, window.end - len(batch))
+                for other in map(window.sequence, links)
+                if other is not None and other >= window.first and other != sequence
+            }
+            self.pairs = np.vstack([self.pairs, np.array(sorted(pairs), np.int64).reshape(-1, 2)])
+
+    def _find_edges(self, slots: Ints) -> Edges:
+        if not len(self.pairs):
+            return NO_EDGES
+        window = self.scene.window
+        pairs = self.pairs[self.pairs[:, 0] >= window.first] % window.capacity
+        degrees = np.bincount(pairs.ravel(), minlength=window.capacity)
+        wanted = np.zeros(window.capacity, np.bool_)
+        wanted[slots] = True
+        heads, tails = np.ascontiguousarray(pairs[wanted[pairs].any(axis=1)].T)
+        weights = (degrees[heads] * degrees[tails]) ** -0.25
+        if self.scene.spaces:
+            points = self.scene.spaces[0].graph.points
+            # Unrelated points are about 2 apart, squared, so only a far outlier is discounted much.
+            weights *= np.exp(-((points[heads] - points[tails]) ** 2).sum(axis=1) / 8)
+        return Edges(heads, tails, weights)
+
+    def tune(self, recent: Items) -> None:
+        if len(self.pairs):
+            base = self.scene.base
+            earlier, later = (self.pairs[self.pairs[:, 1] >= recent.sequences[0]] % len(base)).T
+            self._agreement.add(base[earlier], base[later], np.ones(len(earlier)))
+
+
+@kernel
+def vote(
+    slots: Ints, beliefs: Floats, signed: bool, heads: Ints, tails: Ints, weights: Floats
+) -> Floats:
+    """(n, C) the weighted sum of each item's neighbours' beliefs; from -1 to 1 when `signed`."""
+    rows = np.full(len(beliefs), -1, np.int32)
+    for row in range(len(slots)):
+        rows[slots[row]] = row
+    votes = np.zeros((len(slots), beliefs.shape[1]), np.float32)
+    for edge in range(len(heads)):
+        weight = np.float32(weights[edge])
+        scale, shift = (weight + weight, weight) if signed else (weight, np.float32(0))
+        for row, other in ((rows[heads[edge]], tails[edge]), (rows[tails[edge]], heads[edge])):
+            if row >= 0:
+                for column in range(beliefs.shape[1]):
+                    votes[row, column] += scale * beliefs[other, column] - shift
+    return votes
+
+
+@kernel
+def _neighbor_edges(
+    slots: Ints, first: int, end: int, neighbors: Ints, distances: Floats, width: float, stranger: float
+) -> tuple[Ints, Ints, Floats]:
+    """An edge from each item to each of its neighbours, where either is in `slots`.
+
+    It weighs (stranger + mutual) / rank · exp(−d² / 2σ²), scaled so that an item whose neighbours
+    are all close and mutual has edges that weigh 1 in all. A hub, which many name and which names
+    few of them back, has little say.
+    """
+    capacity, k = neighbors.shape
+    offset = first - first % capacity
+    wanted = np.zeros(end - first + 1, np.bool_)  # By position in the window; the last is padding.
+    for slot in slots:
+        wanted[(slot - first) % capacity] = True
+    limit = min(end - first, 4 * len(slots)) * k
+    heads, tails, weights = np.empty(limit, np.int64), np.empty(limit, np.int64), np.empty(limit)
+    unit = 0.5 / ((1 + stranger) * (1 / np.arange(1, k + 1)).sum())
+    size = 0
+    for item in range(first, end):
+        head = item - offset if item - offset < capacity else item - offset - capacity
+        for rank in range(k):
+            other = neighbors[head, rank]
+            if other < 0 or not (wanted[np.uint64(item - first)] | wanted[np.uint64(other - first)]):
+                continue
+            if size == len(heads):
+                heads, tails = np.concatenate((heads, heads)), np.concatenate((tails, tails))
+                weights = np.concatenate((weights, weights))
+            tail = other - offset if other - offset < capacity else other - offset - capacity
+            distance = distances[head, rank]
+            mutual = distance <= distances[tail, k - 1]
+            closeness = np.exp(np.float32(-distance / (2 * width)))
+            heads[size], tails[size] = head, tail
+            weights[size] = unit * (stranger + mutual) / (rank + 1) * closeness
+            size += 1
+    return heads[:size], tails[:size], weights[:size]

@@ -1,0 +1,31 @@
+"""The guard: serve the model's labels while feedback shows that changes do harm.
+
+It is Page's CUSUM test on the sampled changes that were either fixed or broken. Proposals are
+scored whether or not they were served, so the guard also sees when they help again.
+"""
+
+from streamcoco.core.state import Stateful
+
+# A fix counts for more than a break, so that changes which merely break even seldom trip it.
+FIX_CREDIT = 1.25
+TRIP = 6.0
+CEILING = 9.0  # However long the harm lasted, this much net good ends the hold.
+
+
+class Guard(Stateful):
+    STATE = ("harm", "active", "trips")
+
+    def __init__(self) -> None:
+        self.harm = 0.0
+        self.active = False
+        self.trips = 0
+
+    def update(self, base_right: bool, proposed_right: bool) -> None:
+        if base_right == proposed_right:
+            return
+        self.harm = min(CEILING, max(0.0, self.harm + (1 if base_right else -FIX_CREDIT)))
+        if self.harm >= TRIP and not self.active:
+            self.active = True
+            self.trips += 1
+        elif self.harm == 0:
+            self.active = False

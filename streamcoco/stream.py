@@ -1,0 +1,91 @@
+"""One stream's whole state, on column numbers: the window, the engine, and its books."""
+
+import numpy as np
+
+from streamcoco.config import Config
+from streamcoco.core.archive import Rows
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.batch import Batch, Layout
+from streamcoco.core.labeling import Labeling, Labels, MultiLabel, SingleLabel
+from streamcoco.core.window import Window
+from streamcoco.engine import Departures, Engine
+from streamcoco.quality.ledger import Answers
+from streamcoco.quality.monitor import Monitor
+
+
+class Stream:
+    def __init__(self, classes: int, config: Config, shares: Floats | None) -> None:
+        self.config = config
+        self.shares = shares
+        kind = MultiLabel if config.multilabel else SingleLabel
+        self.labeling: Labeling = kind(classes, config.score_kind)
+        self.window = Window(config.window_for(classes), config.horizon, config.max_age_seconds)
+        self.monitor = Monitor(self.window, self.labeling)
+        # Both are set by the first call, which shows what inputs the stream has.
+        self.layout: Layout | None = None
+        self.engine: Engine | None = None
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether the model's labels are served in place of the engine's."""
+        return self.config.shadow or self.monitor.guard.active
+
+    def start(self, layout: Layout, like: Rows) -> Engine:
+        self.layout = layout
+        self.engine = Engine(self.config, self.window, self.labeling, like, self.shares)
+        return self.engine
+
+    def push(
+        self, batch: Batch, recorded: Answers | None = None
+    ) -> tuple[Answers, list[Departures]]:
+        """Add new items. When replaying a journal, the `recorded` answers are the ones kept."""
+        engine, labeling, step = self._engine_for(batch), self.labeling, self.window.max_arrivals
+        parts, departures = [], []
+        for start in range(0, len(batch), step):
+            rows = slice(start, start + step)
+            part = batch if len(batch) <= step else batch.take(rows)
+            probabilities, leaving = engine.push(part)
+            departures += leaving
+            proposed, confidence = labeling.choose(probabilities)
+            base = labeling.model_labels(part.scores)
+            answers = Answers(base, proposed, proposed, probabilities)
+            if recorded is not None or self.holds_back:
+                own = Answers(base, proposed, base, labeling.model_probabilities(part.scores))
+                answers = own if recorded is None else recorded.take(rows)
+                confidence = labeling.choose(answers.probabilities)[1]
+            self.monitor.note_answers(part.digests, answers, confidence)
+            parts.append(answers)
+        return Answers.join(parts), departures
+
+    def feedback(self, sequences: Ints, truths: Labels, sampled: bool) -> None:
+        lesson = self.monitor.note_feedback(sequences, truths, sampled)
+        if self.engine is None:
+            return
+        if lesson.drifted:
+            self.engine.forget()
+        usable = self._is_a_class(truths[lesson.rows])
+        rows = lesson.rows[usable]
+        self.engine.teach(sequences[rows], truths[rows], sampled, lesson.is_new[usable])
+
+    def calibrate(self, batch: Batch, truths: Labels) -> None:
+        usable = np.flatnonzero(self._is_a_class(truths))
+        if len(usable):
+            rows = Rows.of(batch.take(usable), self.labeling)
+            self._engine_for(batch).calibrate(rows, truths[usable])
+
+    def fall_back(self, sequence: int) -> None:
+        assert self.engine is not None
+        archive, ledger = self.engine.archive, self.monitor.ledger
+        sequences = np.array([sequence])
+        if sequence >= self.window.end - archive.capacity:
+            probabilities = self.labeling.model_probabilities(archive.read(sequences).scores)
+        else:
+            probabilities = self.labeling.spread(ledger.base[sequences % ledger.capacity])
+        self.monitor.note_fallback(sequence, probabilities)
+
+    def _engine_for(self, batch: Batch) -> Engine:
+        return self.engine or self.start(batch.layout, Rows.of(batch.take(slice(1)), self.labeling))
+
+    def _is_a_class(self, truths: Labels) -> np.ndarray:
+        """A true class that the model lacks is counted as an error, but has nothing to teach."""
+        return np.ones(len(truths), np.bool_) if self.labeling.multilabel else truths >= 0
