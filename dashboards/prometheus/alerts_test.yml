@@ -5,6 +5,7 @@ evaluation_interval: 1m
 
 tests:
   - name: a loss beyond chance, summed over replicas
+    interval: 1m
     input_series:
       - {series: 'streamcoco_fixed_total{stream="worse", instance="a"}', values: 0+1x60}
       - {series: 'streamcoco_broken_total{stream="worse", instance="a"}', values: 0+1x60}
@@ -25,6 +26,7 @@ tests:
               action: Set shadow = true for the stream and restart, then check that its feedback is a random sample.
 
   - name: accuracy weighs replicas by their feedback
+    interval: 1m
     input_series:
       - {series: 'streamcoco_feedback_total{stream="s", instance="a"}', values: 0+4x60}
       - {series: 'streamcoco_feedback_total{stream="s", instance="b"}', values: 0+12x60}
@@ -37,6 +39,7 @@ tests:
           - {labels: 'window_source:streamcoco_accuracy:ratio1h{stream="s", source="base"}', value: 0.625}
 
   - name: a guard that stays on
+    interval: 1m
     input_series:
       - {series: 'streamcoco_guard_active{stream="held", model_version="v2"}', values: 1x30}
       - {series: 'streamcoco_guard_active{stream="held", model_version="v1"}', values: 0x30}
@@ -52,6 +55,7 @@ tests:
               action: Callers get the model's labels. Check whether the features or the expected proportions changed.
 
   - name: feedback that stops while items go on
+    interval: 1m
     input_series:
       - {series: 'streamcoco_items_total{stream="stopped"}', values: 0+100x150}
       - {series: 'streamcoco_feedback_total{stream="stopped"}', values: 0+10x60 600x90}
@@ -70,6 +74,7 @@ tests:
               action: Check the job that sends labels, and whether its ids come back as unknown.
 
   - name: a recent drift
+    interval: 1m
     input_series:
       - {series: 'streamcoco_drifts_total{stream="moved"}', values: 0x10 1x50}
       - {series: 'streamcoco_drifts_total{stream="long-ago"}', values: 3x60}
@@ -84,6 +89,7 @@ tests:
               action: Look at the model's own accuracy and the class shares. If it fell, plan a retraining.
 
   - name: slow calls, and a queue that does not move
+    interval: 1m
     input_series:
       - {series: 'streamcoco_stage_seconds_bucket{stream="slow", stage="total", le="0.5"}', values: 0+900x20}
       - {series: 'streamcoco_stage_seconds_bucket{stream="slow", stage="total", le="1.0"}', values: 0+1000x20}
@@ -110,6 +116,7 @@ tests:
               action: *slow
 
   - name: many refusals, also where nothing is answered
+    interval: 1m
     input_series:
       - {series: 'streamcoco_http_requests_total{job="full", status="200"}', values: 0+100x20}
       - {series: 'streamcoco_http_refusals_total{job="full", reason="queue_full"}', values: 0+10x20}
@@ -130,6 +137,7 @@ tests:
             exp_annotations: *refusing
 
   - name: a plugin that cannot reach its service
+    interval: 1m
     input_series:
       - {series: 'streamcoco_plugin_fallbacks_total{job="model", stream="cut-off"}', values: 0+100x20}
       - {series: 'streamcoco_plugin_fallbacks_total{job="model", stream="fine"}', values: 0+2x20}
@@ -145,6 +153,7 @@ tests:
               action: Read the plugin's log for the cause. For time-outs, raise its time budget.
 
   - name: failing writes
+    interval: 1m
     input_series:
       - {series: 'streamcoco_store_healthy{instance="full"}', values: 1x5 0x25}
       - {series: 'streamcoco_store_failures_total{instance="full"}', values: 0x5 1x25}
@@ -161,6 +170,7 @@ tests:
               action: Free space on the disk of the state folder. The server's log has the exact error.
 
   - name: a server that stays down
+    interval: 1m
     input_series:
       - {series: 'up{job="streamcoco", instance="gone"}', values: 1x4 0x10}
       - {series: 'up{job="streamcoco", instance="restarted"}', values: 1x8 0 0 1x4}
@@ -176,6 +186,7 @@ tests:
               action: &down Call /readyz and read the server's log. If it is ready, check the token that Prometheus sends.
 
   - name: no target at all
+    interval: 1m
     input_series:
       - {series: 'up{job="other"}', values: 1x10}
     alert_rule_test:
