@@ -1,8 +1,14 @@
-"""The deployable Bento: what `streamcoco serve` runs.
+"""The deployable Bento: what `streamcoco serve` runs, with the project's dependencies.
 
 Set STREAMCOCO_CONFIG, STREAMCOCO_STATE and STREAMCOCO_TOKEN to configure it.
 """
 
+from pathlib import Path
+
+import bentoml
+
 from streamcoco.serving.service import service
 
-__all__ = ["service"]
+service.image = bentoml.images.Image().pyproject_toml(
+    str(Path(__file__).parents[1] / "pyproject.toml")
+)

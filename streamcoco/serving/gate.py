@@ -1,10 +1,13 @@
 """ASGI middleware that turns requests away on their headers alone."""
 
 import hmac
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamcoco.metrics import ServingMetrics
@@ -14,11 +17,23 @@ from streamcoco.serving.environment import token
 from streamcoco.serving.refusals import ServiceError
 
 
-class Gate:
-    """Wants the token, and a known path and method, wherever `guards(path)` holds.
+def methods_by_path(routes: Iterable[BaseRoute], prefix: str = "") -> dict[str, str]:
+    """Every path that these routes answer, with its method."""
+    methods = {}
+    for route in routes:
+        if isinstance(route, Route):
+            methods[prefix + route.path] = "POST" if "POST" in (route.methods or ()) else "GET"
+        elif isinstance(route, Mount) and isinstance(route.app, StaticFiles):
+            folder = Path(route.app.directory or "")
+            for file in folder.rglob("*.*"):
+                methods[f"{prefix}{route.path}/{file.relative_to(folder).as_posix()}"] = "GET"
+        elif isinstance(route, Mount):
+            methods |= methods_by_path(route.routes, prefix + route.path)
+    return methods
 
-    `methods` gives the method of each known path. One that ends in `*` stands for a folder.
-    """
+
+class Gate:
+    """Wants the token, and a known path and method, wherever `guards(path)` holds."""
 
     def __init__(
         self,
@@ -44,7 +59,7 @@ class Gate:
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers, path, method = Headers(scope=scope), scope["path"], scope["method"]
-        allowed = self._methods.get(path) or self._methods.get(path.rpartition("/")[0] + "/*")
+        allowed = self._methods.get(path)
         if not self._is_authorized(headers):
             message = "Send the header 'Authorization: Bearer TOKEN', with STREAMCOCO_TOKEN."
             code = "unauthorized"

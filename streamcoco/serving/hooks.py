@@ -8,7 +8,6 @@ import bentoml
 from bentoml._internal.configuration.containers import BentoMLContainer
 from bentoml._internal.utils import is_async_callable
 from starlette.applications import Starlette
-from starlette.routing import Route
 
 from streamcoco.errors import InputError
 from streamcoco.host import HostError
@@ -16,8 +15,8 @@ from streamcoco.serving.lifetime import claim_children
 from streamcoco.serving.runtime import Runtime
 
 
-def install(service: Any, runtime: Runtime, app: Starlette, prefix: str = "") -> dict[str, str]:
-    """Mount `app`, add the metrics and the checks. Returns the method of each mounted path."""
+def install(service: Any, runtime: Runtime, app: Starlette, prefix: str = "") -> None:
+    """Mount `app`, and add the metrics and the start-up checks."""
     service.mount_asgi_app(app, path=prefix or "/", name="streamcoco")
     service.inner.__metrics__ = _metrics_hook(runtime, getattr(service.inner, "__metrics__", None))
 
@@ -29,16 +28,6 @@ def install(service: Any, runtime: Runtime, app: Starlette, prefix: str = "") ->
         claim_children()
 
     service.inner._streamcoco_check = bentoml.on_deployment(check_before_workers_start)
-    return {
-        root_of(service) + prefix + route.path: "POST" if "POST" in (route.methods or ()) else "GET"
-        for route in app.routes
-        if isinstance(route, Route)
-    }
-
-
-def root_of(service: Any) -> str:
-    """The service's `path_prefix`, as "" or "/like/this"."""
-    return f"/{service.path_prefix.strip('/')}".rstrip("/")
 
 
 def _metrics_hook(runtime: Runtime, existing: Any) -> Any:

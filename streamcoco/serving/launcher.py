@@ -29,6 +29,7 @@ class LocalServer:
     this process does, however that happens. Started again, it takes the same port.
     """
 
+    readiness_path = "/readyz"
     url: str
     process: "subprocess.Popen[bytes]"
 
@@ -120,6 +121,6 @@ class LocalServer:
         self.url = listening[1]
         self.port = httpx.URL(self.url).port or 0
         try:
-            return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
+            return httpx.get(self.url + self.readiness_path, trust_env=False).is_success
         except httpx.TransportError:
             return False

@@ -1,7 +1,6 @@
 """The OpenAPI document, made from the same types that parse the requests."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -44,7 +43,7 @@ def openapi_document(
         paths |= _bentoml_paths()
     return {
         "openapi": "3.1.0",
-        "info": {"title": "streamcoco", "version": version("streamcoco")},
+        "info": {"title": "streamcoco", "version": "1"},
         "servers": [{"url": "."}],
         "security": [{"token": []}, {}],
         "paths": paths,

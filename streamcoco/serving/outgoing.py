@@ -54,7 +54,8 @@ def _matrix(name: str, value: Any) -> Any:
     rows = rows_of(name, value)
     names = column_names(value) if name == "scores" else None
     if names and names != list(range(len(names))):  # Matched by name, never by position.
-        return [dict(zip(map(str, names), np.atleast_1d(row), strict=True)) for row in rows]
+        keys = [str(header).removeprefix("score_") for header in names]
+        return [dict(zip(keys, np.atleast_1d(row), strict=True)) for row in rows]
     if name == "scores" and isinstance(rows, list):
         return [_with_text_keys(row) if isinstance(row, Mapping) else row for row in rows]
     return rows

@@ -9,14 +9,13 @@ from starlette.types import ASGIApp
 
 from streamcoco.errors import InputError
 from streamcoco.serving import environment
-from streamcoco.serving.gate import Gate
+from streamcoco.serving.gate import Gate, methods_by_path
 from streamcoco.serving.hooks import install
 from streamcoco.serving.operations import OPERATIONS
 from streamcoco.serving.routes import create_app
 from streamcoco.serving.runtime import runtime_from_environment
 
 _HEALTH_CHECKS = frozenset({"/livez", "/healthz", "/readyz"})
-_BENTOML_PAGES = ("/", "/metrics", "/schema.json", "/static_content/*", "/assets/*")
 
 # In a container, loopback is out of everyone's reach, and publishing the port is the opt-in.
 _HOST = "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"
@@ -27,13 +26,14 @@ except InputError as error:
     raise SystemExit(f"streamcoco: {error}") from None
 
 
-class _GatedService(bentoml.Service):  # type: ignore[type-arg]
-    def to_asgi(self, is_main: bool = True) -> ASGIApp:  # type: ignore[override]
+class _GatedService(bentoml.Service):
+    def to_asgi(self, is_main: bool = True) -> ASGIApp:
+        app: Any = super().to_asgi(is_main)
         # Outside BentoML's middleware, which keeps metric series for every path that it is sent.
         return Gate(
-            super().to_asgi(is_main),  # type: ignore[arg-type]
+            app,
             guards=lambda path: path not in _HEALTH_CHECKS,
-            methods=_methods | dict.fromkeys(_BENTOML_PAGES, "GET"),
+            methods=methods_by_path(app.routes),
             metrics=_runtime.metrics,
         )
 
@@ -53,9 +53,7 @@ service: Any = bentoml.service(
     name="streamcoco",
     service_class=_GatedService,
     workers=int(os.environ.get(environment.WORKERS, 1)),
-    http={"host": _HOST},  # type: ignore[typeddict-unknown-key]
+    http={"host": _HOST},
     logging={"access": {"enabled": False}},
 )(_Streamcoco)
-_methods = install(
-    service, _runtime, create_app(_runtime, OPERATIONS, dashboard=True, at_root=True)
-)
+install(service, _runtime, create_app(_runtime, OPERATIONS, dashboard=True, at_root=True))

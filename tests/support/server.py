@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamcoco.client import Client
@@ -16,6 +17,8 @@ ROOT = Path(__file__).parents[2]
 
 class Server(LocalServer):
     """`with Server("--state", folder, token="secret") as server:` runs `streamcoco serve`."""
+
+    metrics_path = "/metrics"
 
     def __init__(self, *arguments, token=None, env=None):
         self.token = token
@@ -41,7 +44,7 @@ class Server(LocalServer):
         """The sum of the samples with this name and these labels."""
         return sum(
             sample.value
-            for family in text_string_to_metric_families(self.get("/metrics").text)
+            for family in text_string_to_metric_families(self.get(self.metrics_path).text)
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )
@@ -59,6 +62,13 @@ class BentoServer(Server):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def eventually(condition, seconds=120):

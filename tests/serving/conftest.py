@@ -1,0 +1,53 @@
+import pytest
+
+from tests.support.server import Server
+
+CONFIG = """
+[streams.small]
+window = 16
+
+[streams.shadowed]
+shadow = true
+
+[streams.tags]
+multilabel = true
+classes = ["red", "round", "sweet"]
+
+[streams.cosine]
+metric = "cosine"
+
+[streams.aged]
+max_age_seconds = 3600
+
+[streams.percent]
+proportions = { cat = 70, dog = 30, fox = 0 }
+
+[streams.fractions]
+proportions = { cat = 0.7, dog = 0.3, fox = 0 }
+
+[streams.late]
+window = 32
+
+[streams.soak]
+window = 256
+horizon = 2000
+
+[limits]
+max_results = 2000
+"""
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server, with a token and a store, for all tests that only call it."""
+    folder = tmp_path_factory.mktemp("server")
+    (folder / "config.toml").write_text(CONFIG)
+    arguments = ("--config", folder / "config.toml", "--state", folder / "state")
+    with Server(*arguments, token="s3cret") as running:
+        yield running
+
+
+@pytest.fixture
+def stream(request):
+    """A stream name of the test's own."""
+    return request.node.name[:150]

@@ -1,0 +1,50 @@
+"""A service whose model is its caller, and whose engine can be made to stall or fail."""
+
+import os
+import threading
+
+import bentoml
+
+from streamcoco import Relabeler
+from streamcoco.plugin import Plugin
+
+plugin = Plugin(
+    ["c0", "c1", "c2"],
+    stream="plugged",
+    url=os.environ.get("PLUGGED_URL"),
+    budget_seconds=3,
+    admin="PLUGGED_URL" not in os.environ,
+)
+
+
+@plugin.attach
+@bentoml.service(workers=int(os.environ.get("PLUGGED_WORKERS", 1)), path_prefix="/v1")
+class Plugged:
+    def __init__(self):
+        self.step = Relabeler.step
+        self.released = threading.Event()
+
+    @bentoml.api
+    async def classify(self, items: dict) -> dict:
+        answers = await plugin.relabel_async(**items)
+        return {"labels": answers.labels, "fallback": answers.fallback, "worker": os.getpid()}
+
+    @bentoml.api
+    def classify_blocking(self, items: dict) -> dict:
+        answers = plugin.relabel(**items)
+        return {"labels": answers.labels, "fallback": answers.fallback}
+
+    @bentoml.api
+    def engine(self, mood: str) -> str:
+        def step(relabeler, batches):
+            if mood == "broken":
+                raise ZeroDivisionError
+            self.released.wait()
+            return self.step(relabeler, batches)
+
+        (self.released.clear if mood == "stalled" else self.released.set)()
+        Relabeler.step = step
+        return mood
+
+    def __metrics__(self, text):
+        return text + "# TYPE own_metric gauge\nown_metric 7"

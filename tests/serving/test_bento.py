@@ -1,0 +1,80 @@
+"""The built Bento under BentoML's supervisor, and what a kill of either leaves."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from streamcoco.client import ServiceError
+from streamcoco.host import check_store
+from tests.support.server import ROOT, BentoServer, eventually, is_gone
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bentoml")
+    env = os.environ | {"BENTOML_HOME": str(folder), "BENTOML_DO_NOT_TRACK": "true"}
+    build = [sys.executable, "-m", "bentoml", "build", "--version", "tested"]
+    subprocess.run(build, cwd=ROOT, env=env, check=True)
+    return folder
+
+
+def processes(server):
+    supervisor = psutil.Process(server.process.pid)
+    (worker,) = supervisor.children()
+    return supervisor, worker
+
+
+def test_the_bento_holds_the_package_and_its_requirements_only(home):
+    bento = home / "bentos/streamcoco/tested"
+    assert "pymaxflow" in (bento / "env/python/requirements.txt").read_text().lower()
+    assert {path.name for path in (bento / "src").iterdir() if path.is_dir()} == {
+        "streamcoco",
+        "services",
+    }
+
+
+def test_the_bento_serves_and_no_worker_outlives_its_supervisor(home, tmp_path):
+    # The Bento's own copy of the package would compile every kernel again. Use the checkout's.
+    copy = home / "bentos/streamcoco/tested/src/streamcoco"
+    copy.rename(home / "copy")
+    assert shipped(home / "copy") == shipped(ROOT / "streamcoco")
+
+    env = {"BENTOML_HOME": str(home), "STREAMCOCO_STATE": str(tmp_path)}
+    with BentoServer("streamcoco:tested", token="s3cret", env=env) as server:
+        assert httpx.get(f"{server.url}/metrics", trust_env=False).status_code == 401
+        client = server.client(classes=["a", "b"], retries=30, timeout=120)
+        client.relabel(scores=[0.9], ids=["before any kill"])
+
+        processes(server)[1].kill()  # The supervisor starts another, which takes over the store.
+        client.relabel(scores=[0.9], ids=["after the worker's"])
+
+        supervisor, worker = processes(server)
+        supervisor.kill()
+        eventually(lambda: is_gone(worker))
+        check_store(tmp_path)
+
+    # The same store under `bentoml serve` from the checkout.
+    with BentoServer(ROOT, env={"STREAMCOCO_STATE": str(tmp_path)}) as server:
+        client = server.client()
+        assert client.flush() == 2
+        assert client.results().ids == ["before any kill", "after the worker's"]
+        both = processes(server)
+        server.kill()
+        eventually(lambda: all(map(is_gone, both)))
+        check_store(tmp_path)
+
+
+def shipped(package: Path):
+    files = (path for path in package.rglob("*.*") if "__pycache__" not in path.parts)
+    return {path.relative_to(package) for path in files}
+
+
+def test_a_store_that_cannot_open_stops_the_supervisor(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(ServiceError, match=r"streamcoco: .*file"):
+        BentoServer(ROOT, env={"STREAMCOCO_STATE": str(tmp_path / "file")}).start()

@@ -1,0 +1,29 @@
+"""Short versions of the crash and soak benchmarks."""
+
+import pytest
+
+from benchmarks.serving_crashes import replay, under_load
+from benchmarks.serving_soak import soak
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="module")
+def mortal(tmp_path_factory):
+    with Server("--state", tmp_path_factory.mktemp("state")) as running:
+        yield running
+
+
+def test_kills_under_load_lose_nothing_and_repeat_nothing(mortal):
+    counts = under_load(mortal, rounds=2)
+    assert counts.pop("answered") > 300
+    assert counts == dict.fromkeys(counts, 0)
+
+
+def test_a_replay_with_a_kill_equals_the_unbroken_one(mortal):
+    assert replay(mortal, "broken", kills=1, calls=50) == replay(mortal, "whole", kills=0, calls=50)
+
+
+def test_memory_stays_flat(server):
+    # Keeping each item's request would add 15 MiB over the last three fifths.
+    _, settled, *_, last = soak(server, "soak", items=80_000)
+    assert last - settled < 8
