@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from streamcoco.config import Config, shown
@@ -62,7 +63,7 @@ class Reader:
         if side_features is not None:
             side_features, side_width = read_features("side_features", side_features, digests)
         if ovo is not None:
-            ovo = read_ovo(ovo, len(self.classes), digests)
+            ovo = read_ovo(ovo, len(self.classes), digests).astype(np.float32, copy=False)
         if links is not None:
             links = read_links(links, count)
             absorb_links(links, digests)

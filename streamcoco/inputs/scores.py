@@ -70,7 +70,7 @@ def read_ovo(ovo: Any, class_count: int, digests: Digests) -> Floats:
             "and so does streamcoco.adapters.sklearn.pairwise_margins(model, X)."
         )
     check_and_absorb("ovo", values, digests)
-    return values.astype(np.float32, copy=False)
+    return values
 
 
 def _names_first_class(name: Any, classes: Classes) -> bool:
@@ -127,8 +127,8 @@ def _to_probabilities(values: Floats, sum_to_one: bool, out: Floats) -> int:
         total, outside, positive = 0.0, 0, 0
         for column in range(width):
             value = np.float64(values[row, column])
-            outside += (value < -_RANGE_SLACK) | (value > 1 + _RANGE_SLACK)
-            positive += value > 0
+            outside += 1 if abs(value - 0.5) > 0.5 + _RANGE_SLACK else 0
+            positive += 1 if value > 0 else 0
             total += value if value > 0 else 0.0
         if outside:
             return row
@@ -143,9 +143,9 @@ def _to_probabilities(values: Floats, sum_to_one: bool, out: Floats) -> int:
             return row
         scale, floor = (1 / total, 0.0) if total > 1e-30 else (0.0, 1 / width)
         for column in range(width):
-            value = np.float64(values[row, column]) * scale
-            value = value if value > floor else floor
-            out[row, column] = value if value < 1 else 1.0
+            share = float(np.float64(values[row, column]) * scale)
+            share = share if share > floor else floor
+            out[row, column] = share if share < 1 else 1.0
         if sum_to_one:
             _keep_winner(out, row, _winner(values, row))
     return -1
@@ -177,6 +177,6 @@ def _winner(values: Floats, row: int) -> int:
 def _keep_winner(out: Floats, row: int, winner: int) -> None:
     """Undo any tie that rounding made with an earlier class, which would take the argmax."""
     top = out[row, winner]
+    below = np.nextafter(top, np.float32(-np.inf))
     for column in range(winner):
-        if out[row, column] >= top:
-            out[row, column] = np.nextafter(top, np.float32(-np.inf))
+        out[row, column] = min(out[row, column], below)

@@ -1,0 +1,1 @@
+"""streamcoco as a classifier for river (`adapters.river`) or scikit-learn (`adapters.sklearn`)."""

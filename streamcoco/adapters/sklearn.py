@@ -1,0 +1,196 @@
+"""A scikit-learn meta-estimator that labels the rows of each `predict` call together."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import _safe_indexing, check_array, check_random_state, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from streamcoco.adapters.model_outputs import (
+    class_scores,
+    final_step,
+    has_pairs,
+    pairwise_margins,
+    score_kind,
+)
+from streamcoco.config import Config, shown
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.errors import InputError
+from streamcoco.inputs import Reader
+from streamcoco.inputs.limits import MAX_FEATURES
+from streamcoco.relabeler import Relabeler
+
+__all__ = ["CoClassifier", "pairwise_margins"]
+
+_LARGEST_GROUP = 8192  # Rows labelled together when the config leaves the window open.
+_MOST_HELD_OUT = 4096
+
+
+class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Co-classifies the rows given to `predict`, on top of any scikit-learn classifier.
+
+    A row's label depends on the other rows of the same call, but not on their order, and
+    nothing is remembered between calls.
+
+    Parameters
+    ----------
+    estimator : classifier
+        The model, or a pipeline that ends in one. Its inputs serve as the features. Wrap a
+        fitted model in `FrozenEstimator`; all rows given to `fit` then count as held out.
+    config : streamcoco.Config, default=None
+        The engine's settings. `score_kind` is taken from the estimator.
+    holdout : float, default=0.25
+        The share of each class that calibrates the engine, scored by a model fitted on the
+        rest. The final model is then fitted on all rows. 0 turns calibration off.
+    random_state : int, RandomState or None, default=0
+        Picks the held-out rows.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted model.
+    classes_ : ndarray of shape (n_classes,)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        config: Config | None = None,
+        holdout: float = 0.25,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.config = config
+        self.holdout = holdout
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the estimator, and keep its outputs on held-out rows for calibration."""
+        if not 0 <= self.holdout < 1:
+            raise InputError(f"holdout must be from 0 to below 1, not {shown(self.holdout)}.")
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        X, y = indexable(X, y)
+        self.estimator_ = clone(self.estimator).fit(X, y)
+        self.classes_ = self.estimator_.classes_
+        self._settings = self._settle_config(final_step(self.estimator_, X)[0])
+        self._calibration = self._calibrate(X, y)
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Class probabilities (n, C), each row's given all the others."""
+        check_is_fitted(self)
+        outputs = _outputs(self.estimator_, X)
+        count = len(outputs["scores"])
+        window = _LARGEST_GROUP if self._settings.window == "auto" else self._settings.window
+        groups = -(-count // window)
+        settings = replace(self._settings, window=-(-count // groups))
+        relabeler = Relabeler(range(len(self.classes_)), settings)
+        if self._calibration is not None:
+            relabeler.calibrate(**self._calibration)
+        # Sorting by content hides the rows' order, which in a sorted table gives labels away.
+        batch = relabeler.prepare(**outputs)
+        _, first, twins = np.unique(batch.digests, return_index=True, return_inverse=True)
+        probabilities = np.empty((count, len(self.classes_)))
+        for rows in np.array_split(np.argsort(batch.digests, kind="stable"), groups):
+            group = {name: values[rows] for name, values in outputs.items()}
+            probabilities[rows] = relabeler.push(**group).probabilities
+        probabilities = probabilities[first[twins]]  # Equal rows get equal answers.
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> Any:
+        """The rows' labels, chosen together."""
+        columns = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[columns]
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags = replace(inner.input_tags, pairwise=False)
+        return tags
+
+    def _settle_config(self, classifier: Any) -> Config:
+        """The config as the engine needs it, with column numbers for class names."""
+        config = replace(self.config or Config(), score_kind=score_kind(classifier))
+        if config.multilabel or config.max_age_seconds is not None:
+            raise InputError("CoClassifier supports neither multilabel nor max_age_seconds.")
+        if len(self.classes_) < 2:
+            raise InputError("y has only one class. CoClassifier needs at least two.")
+        if config.proportions is None or config.proportions == "auto":
+            return config
+        shares = Reader(self.classes_, config).proportions
+        return replace(config, proportions=dict(enumerate(np.asarray(shares).tolist())))
+
+    def _calibrate(self, X: Any, y: Any) -> dict[str, Any] | None:
+        """`Relabeler.calibrate`'s arguments, from rows that their model was not fitted on."""
+        random = check_random_state(self.random_state)
+        is_frozen = isinstance(self.estimator, FrozenEstimator)
+        share = 1.0 if is_frozen and self.holdout else self.holdout
+        held_out = _stratified_sample(y, min(share, _MOST_HELD_OUT / len(y)), random)
+        if len(held_out) == 0:
+            return None
+        rest = np.setdiff1d(np.arange(len(y)), held_out)
+        model = self.estimator_
+        if not is_frozen:
+            model = clone(self.estimator).fit(_safe_indexing(X, rest), y[rest])
+        rows = _safe_indexing(X, held_out)
+        # A refitted transformer has other columns, so the features come from the final model.
+        outputs = _scores(*final_step(model, rows)) | _features(
+            final_step(self.estimator_, rows)[1]
+        )
+        columns = {name: column for column, name in enumerate(self.classes_)}
+        return outputs | {"labels": [columns.get(name, -1) for name in y[held_out]]}
+
+
+def _stratified_sample(y: Any, share: float, random: Any) -> Ints:
+    """Rows in random order. Rounding down leaves every class in the rest."""
+    by_class = [np.flatnonzero(y == name) for name in np.unique(y)]
+    picks = [random.permutation(rows)[: int(share * len(rows))] for rows in by_class]
+    return random.permutation(np.concatenate(picks))
+
+
+def _outputs(model: Any, X: Any) -> dict[str, Any]:
+    classifier, X = final_step(model, X)
+    return _scores(classifier, X) | _features(X)
+
+
+def _scores(classifier: Any, X: Any) -> dict[str, Any]:
+    scores = {"scores": class_scores(classifier, X)}
+    if has_pairs(classifier) and len(classifier.classes_) > 2:
+        scores["ovo"] = pairwise_margins(classifier, X)
+    return scores
+
+
+def _features(X: Any) -> dict[str, Any]:
+    try:
+        values = check_array(
+            X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False
+        )
+    except (TypeError, ValueError):
+        warnings.warn(
+            "CoClassifier cannot find similar rows, as the classifier's input is not numeric. "
+            "Wrap a Pipeline that encodes it first.",
+            stacklevel=2,
+        )
+        return {}
+    if sparse.issparse(values):
+        return {"features": values}
+    known = np.isfinite(values)
+    if not known.all():
+        means = np.where(known, values, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+        values = np.where(known, values, means)
+    return {"features": sparse.csr_array(values) if values.shape[1] > MAX_FEATURES else values}
