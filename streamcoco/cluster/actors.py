@@ -69,7 +69,9 @@ class KeptStore:
 
     def __init__(self, keeper: Any, shard: int, placement: Placement) -> None:
         self._keeper = keeper
-        self._lease, catalog = ray.get(keeper.lease.options(max_task_retries=-1).remote(shard))
+        # Futures, because `ray.get` warns of blocking an event loop that this code never runs on.
+        lease = keeper.lease.options(max_task_retries=-1).remote(shard)
+        self._lease, catalog = lease.future().result()
         if isinstance(catalog, StoreError):
             raise catalog
         self._catalog = {
@@ -96,7 +98,7 @@ class KeptStore:
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
-            outcome = ray.get(self._keeper.call.remote(self._lease, method, *arguments))
+            outcome = self._keeper.call.remote(self._lease, method, *arguments).future().result()
         except ray.exceptions.RayError as error:
             # Whether the write happened is unknown. Ray starts the shard again, from the store.
             logger.error("The shard lost its store, and restarts: %s", error)

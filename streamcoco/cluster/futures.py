@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from streamcoco.host.calls import settle
+
 
 def gather(futures: Sequence[Future[Any]], combine: Callable[[list[Any]], Any]) -> Future[Any]:
     """A future of `combine(outcomes)`, where each outcome is a future's value or its error.
@@ -22,10 +24,7 @@ def gather(futures: Sequence[Future[Any]], combine: Callable[[list[Any]], Any]) 
             outcome = combine([future.exception() or future.result() for future in futures])
         except Exception as error:
             outcome = error
-        if isinstance(outcome, Exception):
-            joined.set_exception(outcome)
-        else:
-            joined.set_result(outcome)
+        settle(joined, outcome)
 
     for future in futures:
         future.add_done_callback(finish)

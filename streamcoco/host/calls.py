@@ -26,7 +26,7 @@ class Call:
         self.name = name
         self.stream = stream
         self.arguments = arguments
-        self.nbytes = call_size(arguments)
+        self.nbytes = _call_size(arguments)
         self.arrived = time.perf_counter()
         self.future = Future[Any]()
         self.future.set_running_or_notify_cancel()  # A caller who gives up cannot withdraw it.
@@ -37,7 +37,15 @@ class Call:
         return self.arguments[0].target.model_version
 
 
-def call_size(arguments: tuple[Any, ...]) -> int:
+def settle(future: Future[Any], outcome: Any) -> None:
+    """Give a future its value, or its error."""
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
+
+
+def _call_size(arguments: tuple[Any, ...]) -> int:
     """About how much memory unchecked arguments hold, in time that follows their rows."""
     return _CALL_BYTES + sum(map(_size_of, arguments))
 

@@ -91,6 +91,7 @@ class Residents:
             name = self._stale.pop()
             stream, meter = self._streams.get(name), self._board.meter(name)
             if stream is not None and meter is not None:
+                self._measure(stream)
                 durable = self._store.durable
                 self._board.publish(meter.status(stream, self._nbytes[name], durable=durable))
 
@@ -172,13 +173,17 @@ class Residents:
             self._used[name] = time.time()
             self._board.open(name)
             self._finalized.pop(name, None)
+            self._measure(stream)
         self._streams[name] = stream
-        self._nbytes[name] = stream.nbytes(with_store=not self._store.durable)
         self._stale.add(name)
         is_new = name not in self._due
         self._due[name] = stream.due
         if is_new:
             self._drop_finalized()
+
+    def _measure(self, stream: Stream) -> None:
+        """Too slow for every step, so it is done on loading and with each status."""
+        self._nbytes[stream.name] = stream.nbytes(with_store=not self._store.durable)
 
     def _must_leave(self, name: str, now: float) -> bool:
         if name not in self._used:

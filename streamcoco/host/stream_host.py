@@ -36,7 +36,6 @@ class StreamHost(Front):
         self._queue = CallQueue(settings.limits.max_queue_bytes)
         self._board = Board()
         self._writer = Writer(settings, self._store, self._queue, self._board)
-        self._blas = threadpool_limits(1 if self._store.durable else None, user_api="blas")
         self._thread = threading.Thread(target=self._run, name="streamcoco-writer", daemon=True)
         self._thread.start()
 
@@ -78,7 +77,8 @@ class StreamHost(Front):
 
     def _run(self) -> None:
         try:
-            with self._blas:
+            # Some BLAS builds keep the limit for each thread, so the writer sets it itself.
+            with threadpool_limits(1 if self._store.durable else None, user_api="blas"):
                 self._writer.run()
         finally:
             self._queue.abandon()

@@ -13,7 +13,7 @@ from typing import Any
 
 from streamcoco.errors import InputError
 from streamcoco.host.board import Board
-from streamcoco.host.calls import Call, CallQueue
+from streamcoco.host.calls import Call, CallQueue, settle
 from streamcoco.host.errors import EngineError, HostError, StoreError, UnknownStreamError, code_of
 from streamcoco.host.interface import Answer, ResultsPage
 from streamcoco.host.residents import Residents
@@ -73,10 +73,7 @@ class Writer:
             outcomes = self._attempt(calls)
             self._count(calls, outcomes, started)
         for call, outcome in zip(calls, outcomes, strict=True):
-            if isinstance(outcome, Exception):
-                call.future.set_exception(outcome)
-            else:
-                call.future.set_result(outcome)
+            settle(call.future, outcome)
 
     def _attempt(self, calls: list[Call]) -> Sequence[Any]:
         """Each call's value or error."""

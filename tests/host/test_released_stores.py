@@ -1,0 +1,35 @@
+"""A store that any release wrote opens, with its facts whole."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from streamcoco.host import Target
+from streamcoco.host.sqlite_store import FORMAT_VERSION
+from tests.support.hosts import feedback, ids, relabel, results, stats
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_released_store_opens(start, tmp_path, version):
+    folder = shutil.copytree(FIXTURES / f"store-v{version}", tmp_path / "state")
+    facts = json.loads((folder / "facts.json").read_text())
+    host = start(folder, window=32, horizon=256, limits={"version_idle_seconds": float("inf")})
+
+    assert asdict(results(host)) == facts["results"]
+    assert asdict(stats(host)).items() >= facts["counts"].items()
+    assert stats(host, version="old").items == 10
+    sent = facts["items"]
+    sent |= {key: np.array(sent[key], np.float32) for key in ("scores", "features")}
+    assert host.relabel(Target(), sent).result().result.labels == facts["labels"]
+    report = feedback(host, 65, 75)
+    assert (report.matched, report.repeated) == (5, 5)
+
+    relabel(host, 140, 150)
+    host.flush("default").result()
+    assert sorted(results(host).ids) == sorted(ids(0, 150))

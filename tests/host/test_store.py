@@ -1,0 +1,198 @@
+"""State on disk: restarts, and stores that cannot be used."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from streamcoco import Relabeler
+from streamcoco.host import Target, check_store, window
+from streamcoco.host.errors import (
+    StoreDamagedError,
+    StoreError,
+    StoreLockedError,
+    StoreVersionError,
+)
+from streamcoco.host.sqlite_store import FILE_NAME, SqliteStore
+from streamcoco.host.store import Chunk, Snapshot
+from tests.support.hosts import (
+    DATA,
+    facts,
+    feedback,
+    ids,
+    items,
+    play,
+    relabel,
+    results,
+    stats,
+    wait_for,
+)
+
+
+def edit(folder, statement):
+    with closing(sqlite3.connect(folder / FILE_NAME)) as db:
+        db.executescript(statement)
+
+
+@pytest.fixture
+def used(start, tmp_path):
+    """A closed store with two streams."""
+    with start(tmp_path / "used") as host:
+        for number in range(6):
+            play(host, number)
+            play(host, number, "other")
+    return tmp_path / "used"
+
+
+def test_a_restarted_stream_goes_on_as_if_it_had_not_stopped(start, used):
+    host, unbroken = start(used), start()
+    earlier = [play(unbroken, number) for number in range(6)]
+    assert facts(relabel(host, 0, 20)) == earlier[0]
+    for number in range(6, 12):
+        assert play(host, number) == play(unbroken, number)
+    assert results(host) == results(unbroken)
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_every_kind_of_call_is_replayed_from_the_journal(start, tmp_path, multilabel):
+    host = start(tmp_path / "live", multilabel=multilabel)
+    labels = [[label] if multilabel else label for label in [*DATA[:29].labels, "unheard of"]]
+    relabel(host, 0, 100)
+    rows = items(500, 530)
+    del rows["ids"]
+    host.calibrate(Target(), rows | {"labels": labels}).result()
+    host.feedback("default", np.array(ids(0, 30)), np.array(labels)).result()
+    host.feedback("default", ids(30, 60), labels, "correction").result()
+    host.mark_fallback(Target(), ids(60, 100)).result()
+    host.flush("default").result()
+    relabel(host, 100, 150)
+    assert host.status().streams[0].journal_bytes > 0
+
+    copy = start(shutil.copytree(tmp_path / "live", tmp_path / "copy"), multilabel=multilabel)
+    assert stats(copy) == stats(host)
+    assert facts(relabel(copy, 150, 200)) == facts(relabel(host, 150, 200))
+    assert results(copy) == results(host)
+
+
+def test_snapshots_keep_the_journal_and_the_file_bounded(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(window, "_MIN_JOURNAL_BYTES", 0)
+    monkeypatch.setattr(window, "_JOURNAL_BYTES_RATIO", 0.5)
+    host = start(tmp_path, horizon=100)
+    journal = []
+    for number in range(150):
+        play(host, number)
+        journal.append(host.status().streams[0].journal_bytes)
+    assert max(journal) < 0.5 * sum(np.diff(journal).clip(0))
+    assert host.status().streams[0].snapshot_time > host.status().streams[0].created[""]
+
+
+def test_leaving_shadow_mode_keeps_what_was_learned(start, tmp_path):
+    with start(tmp_path, shadow=True) as host:
+        assert not any(relabel(host, row, row + 50).changed.any() for row in range(0, 500, 50))
+    host = start(tmp_path)
+    assert any(relabel(host, row, row + 50).changed.any() for row in range(500, 1000, 50))
+    assert feedback(host, 0, 5).matched == 5
+
+
+def test_other_new_settings_wait_for_a_reset(start, used, caplog):
+    host = start(used, window=16)
+    assert stats(host).window_capacity == 64
+    assert "keeps the settings it was created with" in caplog.text
+    host.reset("default").result()
+    relabel(host, 0, 1)
+    assert stats(host).window_capacity == 16
+
+
+def test_blas_runs_on_one_thread_while_there_is_a_store(start, tmp_path, monkeypatch):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    seen, step = [], Relabeler.step
+    monkeypatch.setattr(Relabeler, "step", lambda *call: seen.append(threads()) or step(*call))
+    with threadpool_limits(2):
+        with start(tmp_path) as host:
+            relabel(host, 0, 1)
+        assert seen == [{1}]
+        assert threads() == {2}
+
+
+def test_a_second_host_on_the_folder_is_refused(start, used):
+    first = start(used)
+    with pytest.raises(StoreLockedError, match="another server"):
+        start(used)
+    play(first, 6)
+    first.close()
+    check_store(used)
+
+
+def spoil_version(folder):
+    edit(folder, "PRAGMA user_version = 99")
+
+
+def spoil_owner(folder):
+    edit(folder, "PRAGMA application_id = 0")
+
+
+def spoil_header(folder):
+    with (folder / FILE_NAME).open("r+b") as file:
+        file.write(b"not a database at all")
+
+
+def spoil_length(folder):
+    with (folder / FILE_NAME).open("r+b") as file:
+        file.truncate(file.seek(0, 2) // 2)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error"),
+    [
+        (spoil_version, StoreVersionError),
+        (spoil_owner, StoreDamagedError),
+        (spoil_header, StoreDamagedError),
+        (spoil_length, StoreDamagedError),
+    ],
+)
+def test_an_unusable_store_is_refused_and_left_as_it_is(start, used, spoil, error):
+    spoil(used)
+    before = (used / FILE_NAME).read_bytes()
+    with pytest.raises(error, match=FILE_NAME):
+        start(used)
+    assert (used / FILE_NAME).read_bytes() == before
+
+
+def test_a_damaged_stream_is_refused_and_spares_the_others(start, used):
+    edit(used, "UPDATE snapshots SET data = zeroblob(length(data)) WHERE stream = 'other'")
+    host = start(used)
+    with pytest.raises(StoreDamagedError, match="'other'"):
+        play(host, 6, "other")
+    play(host, 6)
+    assert results(host, "other").ids
+    assert wait_for(lambda: host.status().store_failures) == 1
+    host.delete("other").result()
+    play(host, 0, "other")
+
+
+def test_a_file_in_place_of_the_folder_is_named(tmp_path):
+    (tmp_path / "state").touch()
+    with pytest.raises(StoreError, match="state"):
+        check_store(tmp_path / "state")
+
+
+def test_a_commit_is_all_or_nothing_and_large_snapshots_are_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamcoco.host.sqlite_store._PART_BYTES", 7)
+    snapshot = Snapshot("v", bytes(range(100)), 1.0, 2.0, 3.0, None)
+    with closing(SqliteStore(tmp_path)) as store:
+        store.commit("s", [snapshot], 0)
+        with pytest.raises(StoreError):
+            store.commit("s", [snapshot._replace(data=b"x"), *[Chunk(0, 1, b"twice")] * 2], 0)
+        assert store.load("s").snapshots == [snapshot]
+
+
+def test_a_full_disk_refuses_calls_and_loses_nothing(tmp_path):
+    mount = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$1" -m tests.host.full_disk "$0"'
+    subprocess.run(["unshare", "-rm", "sh", "-c", mount, tmp_path, sys.executable], check=True)

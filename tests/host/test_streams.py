@@ -1,0 +1,270 @@
+"""Streams and model versions: how they begin, are bounded and end."""
+
+import numpy as np
+import pytest
+
+from streamcoco import Config, InputError
+from streamcoco.host import Settings, StreamHost, StreamSettings, Target
+from streamcoco.host.errors import (
+    CursorExpiredError,
+    StreamMismatchError,
+    TooManyStreamsError,
+    UnknownStreamError,
+)
+from tests.support.hosts import (
+    DATA,
+    WINDOW,
+    feedback,
+    ids,
+    items,
+    play,
+    relabel,
+    results,
+    send,
+    stats,
+    wait_for,
+)
+
+
+def names(host):
+    return [entry.name for entry in host.streams().result()]
+
+
+def resident(host):
+    return [stream.name for stream in host.status().streams]
+
+
+def versions(host):
+    return [each.model_version for each in host.describe("default").result().versions]
+
+
+def test_streams_are_independent_and_have_their_own_settings(start):
+    small = StreamSettings(classes=DATA.classes, config=Config(window=8))
+    host, alone = start(streams={"small": small}), start()
+    for number in range(5):
+        play(host, number, "small")
+        assert play(host, number) == play(alone, number)
+    assert len(results(host, "small").ids) == 100 - 8
+    assert names(host) == ["default", "small"]
+
+
+def test_a_refused_first_call_creates_no_stream(tmp_path):
+    with StreamHost(Settings(), tmp_path) as host:
+        with pytest.raises(InputError, match="classes"):
+            relabel(host, 0, 5)
+        wrong = Target(classes=["a", "b"])
+        assert isinstance(host.relabel(wrong, items(0, 5)).exception(), InputError)
+        assert isinstance(host.calibrate(wrong, {"scores": [0.5]}).exception(), InputError)
+        assert names(host) == resident(host) == []
+        answer = host.relabel(Target(classes=DATA.classes), items(0, 5)).result()
+        assert answer.classes == tuple(DATA.classes)
+
+
+@pytest.mark.parametrize(
+    "target", [Target(classes=["c1", "c0", "c2"]), Target(classes=[1]), Target(score_kind="logit")]
+)
+def test_another_model_is_refused_with_the_way_to_start_anew(start, target):
+    host = start()
+    relabel(host, 0, 5)
+    with pytest.raises(StreamMismatchError, match="model_version"):
+        host.relabel(target, items(5, 6)).result()
+
+
+@pytest.mark.parametrize("name", ["", "x" * 201, "a\nb", "\ud800", None, 7])
+def test_bad_names_are_refused(start, name):
+    with pytest.raises(InputError, match="stream"):
+        relabel(start(), 0, 1, name)
+
+
+def test_odd_names_stay_text(start, tmp_path):
+    odd = sorted(["../x", "<b>", "=1+1", "a,\"b'", "поток", "1", "1.0"])
+    with start(tmp_path / "state") as host:
+        for name in odd:
+            relabel(host, 0, 1, name)
+    assert names(start(tmp_path / "state")) == odd
+    assert [path.name for path in tmp_path.iterdir()] == ["state"]
+
+
+def test_only_relabel_and_calibrate_create_a_stream(start):
+    host = start()
+    calls = [host.results, host.flush, host.describe, host.reset, host.delete]
+    futures = [call("x") for call in calls] + [host.feedback("x", [], []), host.explain("x", "i")]
+    assert {type(future.exception()) for future in futures} == {UnknownStreamError}
+    rows = {"scores": DATA[:30].scores, "features": DATA[:30].features, "labels": DATA[:30].labels}
+    assert host.calibrate(Target("x"), rows).result().rows == 30
+    assert names(host) == ["x"]
+
+
+def test_made_up_ids_differ_across_hosts_and_resets(start):
+    made_up = []
+    for host in start(), start():
+        for _ in range(2):
+            made_up += host.relabel(Target(), {"scores": DATA[:3].scores}).result().result.ids
+            host.reset("default").result()
+    assert len(set(made_up)) == 12
+
+
+def test_reset_keeps_results_and_delete_does_not(start):
+    host = start()
+    relabel(host, 0, 10)
+    assert host.reset("default").result() == 10
+    assert feedback(host, 0, 2).unknown == ids(0, 2)
+    host.relabel(Target(classes=["x", "y"]), {"scores": [0.9], "ids": ["i0"]}).result()
+    host.flush("default").result()
+    assert results(host).ids == [*ids(0, 10), "i0"]
+    host.delete("default").result()
+    assert names(host) == resident(host) == []
+    relabel(host, 0, 1)
+    assert results(host).ids == []
+
+
+def test_pages_join_up_whatever_their_size(start):
+    host = start()
+    for number in range(10):
+        play(host, number)
+    whole = results(host)
+    assert whole.ids == ids(0, 200 - WINDOW)
+    for limit in (1, 7, 50):
+        cursor, confidence = 0, []
+        while (page := host.results("default", cursor, limit).result()).ids:
+            assert len(page.ids) == min(limit, whole.next - cursor)
+            cursor, confidence = page.next, confidence + page.confidence
+        assert (cursor, confidence) == (whole.next, whole.confidence)
+
+
+@pytest.mark.parametrize(("after", "limit"), [(-1, 1), (1, 1), (2**70, 1), (0, 0), (0.0, 1)])
+def test_bad_cursors_and_limits_are_refused(start, after, limit):
+    host = start()
+    relabel(host, 0, 1)
+    assert isinstance(host.results("default", after, limit).exception(), InputError)
+
+
+def test_old_results_are_dropped_and_counted(start, tmp_path):
+    with start(tmp_path, limits={"max_results": 50}) as host:
+        for number in range(10):
+            play(host, number)
+        oldest = 200 - WINDOW - 50
+        assert host.status().streams[0].dropped_results == oldest
+    host = start(tmp_path, limits={"max_results": 50})
+    assert host.results("default", oldest - 1).exception().oldest == oldest
+    assert results(host, after=oldest).ids == ids(oldest, oldest + 50)
+    host.close()
+    with pytest.raises(CursorExpiredError):  # They are gone from the disk, not only hidden.
+        results(start(tmp_path))
+
+
+def test_versions_have_their_own_windows_and_feedback_finds_them(start):
+    host = start()
+    relabel(host, 0, 20, version="v1")
+    new = Target("default", "v2", classes=["c0", "other"])
+    host.relabel(new, {"scores": DATA[15:30].scores[:, 0], "ids": ids(15, 30)}).result()
+    report = feedback(host, 10, 32)
+    assert (report.matched, report.repeated, report.unknown) == (20, 0, ids(30, 32))
+    assert (stats(host, version="v1").feedback, stats(host, version="v2").feedback) == (10, 15)
+    assert feedback(host, 0, 1, model_version="v2").unknown == ["i0"]
+    assert host.explain("default", "i3").result().id == "i3"
+    assert set(host.status().streams[0].versions) == {"v1", "v2"}
+    host.flush("default").result()
+    assert results(host).model_versions == ["v1"] * 20 + ["v2"] * 15
+
+
+def test_bad_feedback_changes_no_version(start):
+    host = start()
+    relabel(host, 0, 5, version="v1")
+    relabel(host, 5, 10, version="v2")
+    with pytest.raises(InputError):
+        host.feedback("default", ["i7", "i0"], ["c0", None]).result()
+    assert stats(host, version="v2").feedback == 0
+
+
+def test_one_version_too_many_retires_the_least_recently_used(start):
+    host = start(limits={"max_versions": 2})
+    for row, version in enumerate(["a", "b", "a", "c"]):
+        relabel(host, row, row + 1, version=version)
+    assert versions(host) == ["c", "a"]
+    assert results(host).ids == ["i1"]
+
+
+def test_a_replaced_version_expires_and_the_latest_does_not(start):
+    host = start(limits={"version_idle_seconds": 0.2})
+    relabel(host, 0, 5, version="old")
+    relabel(host, 5, 10, version="new")
+    wait_for(lambda: versions(host) == ["new"])
+    assert results(host).ids == ids(0, 5)
+
+
+def test_an_aged_window_is_flushed_without_timestamps_or_further_calls(start):
+    host = start(max_age_seconds=0.2)
+    relabel(host, 0, 5)
+    assert wait_for(lambda: results(host).ids) == ids(0, 5)
+
+
+def test_an_aged_window_is_flushed_from_the_store_too(start, tmp_path):
+    with start(tmp_path, max_age_seconds=1) as host:
+        relabel(host, 0, 5)
+    host = start(tmp_path, max_age_seconds=1)
+    assert wait_for(lambda: results(host).ids) == ids(0, 5)
+
+
+def test_an_idle_stream_moves_to_the_store_and_comes_back_whole(start, tmp_path):
+    host, unbroken = start(tmp_path, limits={"idle_seconds": 0.1}), start()
+    for number in range(6):
+        assert play(host, number) == play(unbroken, number)
+        wait_for(lambda: results(host) and not resident(host))
+    assert [entry.resident for entry in host.streams().result()] == [False]
+    assert results(host) == results(unbroken)
+
+
+def test_an_idle_stream_is_finalized_where_there_is_no_store(start):
+    host = start(limits={"idle_seconds": 0.1})
+    relabel(host, 0, 10)
+    wait_for(lambda: not resident(host))
+    assert results(host).ids == ids(0, 10)
+    relabel(host, 10, 12)
+    assert wait_for(lambda: results(host, after=10).ids) == ids(10, 12)
+
+
+def test_resident_streams_are_bounded_in_bytes(start, tmp_path):
+    probe = start(tmp_path / "probe")
+    relabel(probe, 0, 20)
+    room = int(2.5 * probe.status().streams[0].nbytes)
+    host = start(tmp_path / "state", limits={"max_resident_bytes": room})
+    for name in "abcdae":
+        relabel(host, 0, 20, name)
+    wait_for(lambda: resident(host) == ["a", "e"])
+    assert [stats(host, name).items for name in "abcde"] == [20] * 5
+
+
+def test_streams_are_capped(start, tmp_path):
+    host = start(tmp_path, limits={"max_streams": 3})
+    futures = [send(host, 0, 1, f"s{number}") for number in range(10_000)]
+    assert sum(isinstance(f.exception(), TooManyStreamsError) for f in futures) == 9997
+    assert host.status().refusals == {"too_many_streams": 9997}
+    host.delete("s0").result()
+    relabel(host, 0, 1, "another")
+
+
+def test_without_a_store_finalized_streams_give_way_to_new_ones(start):
+    host = start(limits={"max_streams": 2, "idle_seconds": 0.05})
+    for name in "abc":
+        relabel(host, 0, 4, name)
+        wait_for(lambda: not resident(host))
+    assert names(host) == ["b", "c"]
+    assert host.status().dropped_results == 4
+
+
+def test_status_is_exact_once_a_call_is_answered(start):
+    host = start()
+    for number in range(30):
+        play(host, number)
+        assert host.status().streams[0].versions[""].items == 20 * (number + 1)
+    host.relabel(Target(), {"scores": np.zeros((1, 9))}).exception()
+    host.count_refusal("too_large")
+    status = host.status()
+    (stream,) = status.streams
+    assert stream.requests == {"relabel": 31, "feedback": 10}
+    assert (stream.refusals, status.refusals) == ({"invalid_input": 1}, {"too_large": 1})
+    assert {sum(latency.counts) for latency in stream.latency.values()} == {30}
+    assert stream.changes
+    assert all(c.explanation.label != c.explanation.base_label for c in stream.changes)
+    assert (status.durable, stream.snapshot_time) == (False, None)

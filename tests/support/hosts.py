@@ -1,0 +1,70 @@
+"""Short ways to drive a host, whether it runs in this process or on a cluster."""
+
+import time
+
+from streamcoco import Config
+from streamcoco.host import Limits, Settings, StreamSettings, Target
+from tests.support.data import blobs
+
+DATA = blobs(3000)
+WINDOW = 64
+PATIENCE = 120  # Seconds.
+
+
+def settings(*, limits=None, streams=None, **config):
+    defaults = StreamSettings(classes=DATA.classes, config=Config(**{"window": WINDOW, **config}))
+    return Settings(defaults=defaults, streams=streams or {}, limits=Limits(**limits or {}))
+
+
+def ids(start, stop):
+    return [f"i{row}" for row in range(start, stop)]
+
+
+def items(start, stop):
+    rows = DATA[start:stop]
+    return {"scores": rows.scores, "features": rows.features, "ids": ids(start, stop)}
+
+
+def send(host, start, stop, stream="default", version=""):
+    """The future of a `relabel` call."""
+    return host.relabel(Target(stream, version), items(start, stop))
+
+
+def relabel(host, start, stop, stream="default", version=""):
+    return send(host, start, stop, stream, version).result(PATIENCE).result
+
+
+def feedback(host, start, stop, stream="default", **options):
+    future = host.feedback(stream, ids(start, stop), DATA[start:stop].labels, **options)
+    return future.result(PATIENCE)
+
+
+def results(host, stream="default", after=0):
+    return host.results(stream, after, limit=100_000).result(PATIENCE)
+
+
+def stats(host, stream="default", version=""):
+    info = host.describe(stream).result(PATIENCE)
+    return next(each.stats for each in info.versions if each.model_version == version)
+
+
+def facts(result):
+    """All of an answer, in a form that compares exactly."""
+    return [result.ids, result.labels, result.proposed_labels, result.probabilities.tolist()]
+
+
+def play(host, number, stream="default", size=20):
+    """Call number `number` of a fixed sequence: some items, and feedback on earlier ones."""
+    start = number * size
+    answer = facts(relabel(host, start, start + size, stream))
+    if number % 3 == 2:
+        feedback(host, start - size, start - size + 5, stream)
+    return answer
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.02)
+    return value
