@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import Future
+from contextlib import nullcontext
 from os import PathLike
 from typing import Any
 
@@ -78,7 +79,7 @@ class StreamHost(Front):
     def _run(self) -> None:
         try:
             # Some BLAS builds keep the limit for each thread, so the writer sets it itself.
-            with threadpool_limits(1 if self._store.durable else None, user_api="blas"):
+            with threadpool_limits(1, user_api="blas") if self._store.durable else nullcontext():
                 self._writer.run()
         finally:
             self._queue.abandon()

@@ -8,9 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
-from streamcoco import Relabeler
 from streamcoco.host import Target, check_store, window
 from streamcoco.host.errors import (
     StoreDamagedError,
@@ -108,17 +106,25 @@ def test_other_new_settings_wait_for_a_reset(start, used, caplog):
     assert stats(host).window_capacity == 16
 
 
-def test_blas_runs_on_one_thread_while_there_is_a_store(start, tmp_path, monkeypatch):
-    def threads():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+BLAS_THREADS = """
+import sys
+from threadpoolctl import threadpool_info
+from streamcoco.host import StreamHost
 
-    seen, step = [], Relabeler.step
-    monkeypatch.setattr(Relabeler, "step", lambda *call: seen.append(threads()) or step(*call))
-    with threadpool_limits(2):
-        with start(tmp_path) as host:
-            relabel(host, 0, 1)
-        assert seen == [{1}]
-        assert threads() == {2}
+def threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+before = threads()
+with StreamHost(state=sys.argv[1]) as host:
+    host.streams().result()
+    assert threads() == {1}
+assert threads() == before
+"""
+
+
+def test_blas_runs_on_one_thread_while_there_is_a_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    subprocess.run([sys.executable, "-c", BLAS_THREADS, tmp_path], check=True)
 
 
 def test_a_second_host_on_the_folder_is_refused(start, used):
