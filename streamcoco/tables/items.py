@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamcoco.config import shown
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.errors import InputError
-from streamcoco.tables.block import Block, place
+from streamcoco.tables.block import Block, Origin, place
 from streamcoco.tables.cells import as_name_lists, as_names, first_value, is_text
 from streamcoco.tables.columns import Header, Roles, listing
 from streamcoco.tables.names import ClassNames, fold
@@ -27,6 +27,7 @@ from streamcoco.tables.scores import (
 )
 
 DEFAULT_STREAM = "default"
+_TOTAL_WORDS = ("total", "grand_total", "sum")
 
 Objects = NDArray[np.object_]
 
@@ -87,6 +88,7 @@ class ItemReader:
         self._classes_are_stated = classes_are_stated
         self._multilabel = multilabel
         self._latest: tuple[list[str], Roles] | None = None
+        self._score_sums: tuple[Origin, Floats] | None = None
         self._shapes: dict[str, tuple[int, ...]] | None = None
 
     def roles(self, block: Block) -> Roles:
@@ -147,6 +149,7 @@ class ItemReader:
         if roles.timestamp is not None:
             arguments["timestamps"] = _read_times(block, roles.timestamp)
         self._require_same_shapes(block, arguments)
+        self._refuse_totals(block, arguments["scores"])
         origins = np.full(len(block), block.origin, dtype=object)
         return Items(arguments, positions, origins, block.lines, np.full(len(block), None))
 
@@ -166,6 +169,19 @@ class ItemReader:
             f"differ from those of earlier rows, in {listing(changed)}. Keep them the same; a new "
             "model needs its own run and state."
         )
+
+    def _refuse_totals(self, block: Block, scores: NDArray[Any]) -> None:
+        """A spreadsheet's last row of sums would pass for an item, where scores are logits."""
+        if not block.origin.is_delimited or scores.dtype == object:
+            return
+        sums = scores.sum(axis=0)
+        if self._score_sums and self._score_sums[0] is block.origin:
+            sums += self._score_sums[1]
+        self._score_sums = block.origin, sums
+        title = fold(block.table.column(0)[-1].as_py())
+        if title.startswith(_TOTAL_WORDS) and np.allclose(2 * scores[-1], sums, rtol=0.01):
+            where = place(block.origin, block.lines[-1])
+            raise InputError(f"{where}: this row holds the totals of the others. Remove it.")
 
     def _require_same_shapes(self, block: Block, arguments: dict[str, NDArray[Any]]) -> None:
         shapes = {name: values.shape[1:] for name, values in arguments.items()}

@@ -143,7 +143,7 @@ class Lane:
         # One draw for every row, labelled or not, so that the choice never depends on a label.
         for row in np.flatnonzero(self._random.random(len(items)) < self._feedback.share):
             if items.truth[row] is not None:
-                self._withheld.append((self._sent + row, ids[row], items.truth[row]))
+                self._withheld.append((self._sent + int(row), ids[row], items.truth[row]))
 
     def _reveal_due(self) -> None:
         due = {}

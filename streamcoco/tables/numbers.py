@@ -81,7 +81,7 @@ def _read_scalars(block: Block, arrays: dict[str, pa.Array], allow_blank: bool) 
 def _read_lists(block: Block, name: str) -> Floats:
     lists = as_lists(block.column(name))
     widths = compute.list_value_length(lists).fill_null(0).to_numpy()
-    width = int(np.bincount(widths).argmax()) or int(widths.max())
+    width = int(widths[np.bincount(widths)[widths].argmax()] or widths.max())  # The usual one.
     if len(odd := np.flatnonzero((widths != width) | (widths == 0))):
         others = f", but other rows have {width}" if width else ""
         problem = f"the list has {widths[odd[0]]} values{others}. Fill it in, or remove the row."
@@ -98,7 +98,7 @@ def _read_cells(cells: pa.Array, origin: Origin, allow_blank: bool) -> Floats:
     values = None if is_text(cells.type) else _cast(cells)
     if values is None:
         values = _parse_text(as_text(cells), origin)
-    for index in np.flatnonzero(~np.isfinite(values)):
+    for index in np.flatnonzero(~np.isfinite(values)).tolist():
         cell = cells[index].as_py()
         if cell is None or (isinstance(cell, str) and not cell.strip()):
             if not allow_blank:

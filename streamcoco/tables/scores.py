@@ -63,7 +63,8 @@ def _parse_mapping(text: str) -> Any:
     try:
         return loads(text)
     except ValueError:
-        return ast.literal_eval(text.strip())  # As pandas writes a dict.
+        # pandas writes Python's spelling, and in an array it leaves out the commas.
+        return ast.literal_eval(text.strip().replace("}\n {", "}, {"))
 
 
 def _read_top(block: Block, roles: Roles) -> Named:
@@ -136,7 +137,9 @@ def read_scores(block: Block, roles: Roles, classes: Sequence[str], stated: bool
             if unknown := [key for key in scores if known[key] is None]:
                 problem = f"{shown(unknown[0])} is not one of the classes ({listing(classes)})."
                 raise block.error(row, column, f"{problem} List them all with --classes.")
-        return objects([{known[key]: value for key, value in row.items()} for row in rows])
+        flat = np.array([value for row in rows for value in row.values()], np.float64)
+        values = iter(at_one_precision(flat).tolist())
+        return objects([{known[key]: next(values) for key in row} for row in rows])
 
     columns = list(roles.scores)
     found = {

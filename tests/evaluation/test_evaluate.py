@@ -1,0 +1,189 @@
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from streamcoco import Relabeler
+from streamcoco.evaluation.figures import compare, judge
+from streamcoco.evaluation.tally import Timeline
+from tests.support.data import digits
+from tests.tables.logs import engine_answers, ids_for, refusal, save, succeed, table_of
+
+STREAM = digits()
+TRUTH = np.array(STREAM.labels)
+BASE = np.array(STREAM.classes)[STREAM.scores.argmax(axis=1)]
+
+
+def evaluate(path, *flags):
+    return json.loads(succeed("evaluate", path, "--json", "-", *flags).stdout)
+
+
+def with_labels(labels):
+    return table_of(STREAM).drop_columns("label").append_column("label", pa.array(labels))
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    return save(table_of(STREAM), tmp_path_factory.mktemp("log") / "log.csv")
+
+
+@pytest.fixture(scope="module")
+def figures(log):
+    return evaluate(log)
+
+
+@pytest.mark.parametrize("kind", ["on_arrival", "finalized"])
+def test_figures_equal_a_count_of_the_engines_answers(figures, kind):
+    given = np.array([a for a, _ in engine_answers(STREAM, on_arrival=kind == "on_arrival")])
+    right, was_right = given == TRUTH, BASE == TRUTH
+    result = figures[kind]
+    assert (result["base_accuracy"], result["accuracy"]) == (was_right.mean(), right.mean())
+    assert (result["fixed"], result["broken"]) == (sum(right > was_right), sum(right < was_right))
+    assert 0 < result["gain_low"] < result["gain"] < result["gain_high"]
+    if kind == "on_arrival":
+        assert (figures["verdict"], figures["changed"]) == ("gain", sum(given != BASE))
+        recalls = [right[name == TRUTH].mean() for name in STREAM.classes]
+        assert [entry["recall"] for entry in figures["classes"]] == recalls
+        for period in figures["over_time"]:
+            assert period["accuracy"] == right[period["first_row"] - 1 : period["last_row"]].mean()
+        assert figures["examples"]
+        for example in figures["examples"]:
+            row = int(example["id"])
+            assert example["label"] == given[row] != example["base_label"]
+            assert (example["outcome"] == "fixed") == right[row]
+
+
+def test_the_text_gives_figures_and_a_verdict(log, figures):
+    text = succeed("evaluate", log).stdout
+    assert text.splitlines()[-1].startswith("Verdict: streamcoco helps.")
+    for key in ("base_accuracy", "accuracy"):
+        assert f"{figures['on_arrival'][key]:.1%}" in text
+    assert all(name in text for name in STREAM.classes)
+
+
+@pytest.mark.parametrize("delay", [0, 300])
+def test_a_label_is_revealed_only_after_its_answer_and_the_delay(log, monkeypatch, delay):
+    lags, feedback = [], Relabeler.feedback
+
+    def watched(engine, ids, labels):
+        lags.extend(engine.stats().items - 1 - int(name) for name in ids)
+        assert labels == [TRUTH[int(name)] for name in ids]
+        return feedback(engine, ids, labels)
+
+    monkeypatch.setattr(Relabeler, "feedback", watched)
+    figures = evaluate(log, "--feedback-share", "20%", "--feedback-delay", delay)
+    assert delay <= min(lags) < max(lags) < delay + 256
+    assert figures["feedback"]["labels"] == len(lags)
+    assert len(lags) == pytest.approx(0.2 * (len(STREAM) - delay), rel=0.2)
+    assert figures["finalized"] is None
+
+
+def test_full_feedback_cannot_learn_labels_that_are_noise(tmp_path):
+    noise = np.random.default_rng(0).permutation(TRUTH)
+    figures = evaluate(save(with_labels(noise), tmp_path / "log.parquet"), "--feedback-share", 1)
+    assert figures["on_arrival"]["accuracy"] < 0.14
+
+
+def test_labels_from_a_second_file(tmp_path):
+    some = [label if row % 3 == 0 else None for row, label in enumerate(TRUTH.tolist())]
+    expected = evaluate(save(with_labels(some), tmp_path / "log.jsonl"))
+    assert expected["on_arrival"]["labelled"] == len(TRUTH[::3])
+    log = save(table_of(STREAM).drop_columns("label"), tmp_path / "log.parquet")
+    assert "--labels" in refusal("evaluate", log)
+    ids = ids_for(len(STREAM))[::3]
+    table = pa.table(
+        {"ID": ["00000", "gone", *ids[::-1]], "truth": ["c9", "c1", *TRUTH[::3][::-1]]}
+    )
+    figures = evaluate(log, "--labels", save(table, tmp_path / "labels.csv"), "--label", "truth")
+    assert "'gone'" in figures["notes"][0]
+    assert figures | {"notes": []} == expected
+    other = save(pa.table({"id": [7], "label": ["c1"]}), tmp_path / "labels.csv")
+    assert "No id in" in refusal("evaluate", log, "--labels", other)
+
+
+def test_labels_as_people_type_them(tmp_path, figures):
+    styles = [str.upper, " {} ".format, "{}.".format, str]
+    typed = [styles[row % 4](label) for row, label in enumerate(STREAM.labels)]
+    assert evaluate(save(with_labels(typed), tmp_path / "log.csv")) == figures
+
+
+def test_missing_and_foreign_labels(tmp_path):
+    labels = ["", "NA", "n/a", "wolf", *STREAM.labels[4:]]
+    figures = evaluate(save(with_labels(labels), tmp_path / "log.csv"))
+    assert figures["on_arrival"]["labelled"] == len(STREAM) - 3
+    assert figures["on_arrival"]["base_accuracy"] == sum((BASE == TRUTH)[4:]) / (len(STREAM) - 3)
+    assert "'wolf'" in figures["notes"][0]
+    numbered = save(with_labels(STREAM.truth.astype(float)), tmp_path / "log.csv")
+    assert "--classes" in refusal("evaluate", numbered)
+    assert evaluate(numbered, "--classes", "0,1,2,3,4,5,6,7,8,9")["verdict"] == "gain"
+
+
+def test_repeated_rows_count_once(tmp_path, figures):
+    table = table_of(STREAM)
+    again = evaluate(save(pa.concat_tables([table, table[:500]]), tmp_path / "log.parquet"))
+    assert again["on_arrival"] == figures["on_arrival"]
+    assert "500 of the rows repeat" in again["notes"][0]
+
+
+def test_streams_are_reported_apart(tmp_path):
+    names = ["a", "b"] * (len(STREAM) // 2)
+    table = table_of(STREAM[: len(names)], tenant=names)
+    figures = evaluate(save(table, tmp_path / "log.parquet"), "--stream", "tenant")
+    alone = evaluate(save(table.take(list(range(0, len(names), 2))), tmp_path / "a.parquet"))
+    assert figures["streams"]["a"] == alone["on_arrival"]
+
+
+def test_multilabel_rows_are_right_when_all_labels_are(tmp_path):
+    truth = [[label] if row % 5 else [] for row, label in enumerate(STREAM.labels)]
+    figures = evaluate(save(with_labels(truth), tmp_path / "log.csv"), "--multilabel")
+    base = [np.array(STREAM.classes)[row > 0.5].tolist() for row in STREAM.scores]
+    right = [own == true for own, true in zip(base, truth, strict=True)]
+    assert figures["on_arrival"]["base_accuracy"] == np.mean(right)
+
+
+@pytest.mark.parametrize("count", [0, 12])
+def test_too_few_labels(tmp_path, count):
+    labels = STREAM.labels[:count] + [""] * (len(STREAM) - count)
+    log = save(with_labels(labels), tmp_path / "log.csv")
+    result = succeed("evaluate", log, "--report", tmp_path / "report.html")
+    assert "Verdict: too few labels to tell" in result.stdout
+    assert "Too few labels to tell" in (tmp_path / "report.html").read_text()
+
+
+def test_no_gain_where_there_is_nothing_to_go_on(tmp_path):
+    table = table_of(STREAM)
+    table = table.select([name for name in table.column_names if "feature" not in name])
+    text = succeed("evaluate", save(table, tmp_path / "log.csv")).stdout
+    assert "Verdict: no gain" in text
+    assert "--features" in text
+
+
+@pytest.mark.parametrize(
+    ("labelled", "fixed", "broken", "changed", "verdict"),
+    [
+        (1000, 40, 10, 60, "gain"),
+        (1000, 10, 40, 60, "worse"),
+        (5000, 50, 48, 120, "no_gain"),
+        (60, 0, 0, 0, "no_gain"),
+        (60, 0, 0, 500, "too_few_labels"),
+        (200, 9, 5, 500, "too_few_labels"),
+        (20, 10, 0, 10, "too_few_labels"),
+    ],
+)
+def test_verdicts(labelled, fixed, broken, changed, verdict):
+    assert judge(compare(labelled, labelled // 2, fixed, broken), changed) == verdict
+
+
+def test_the_timeline_stays_short_and_loses_no_row():
+    timeline = Timeline()
+    for row in range(1, 20_012):
+        timeline.add(row, row % 2 == 0, True)
+    periods = timeline.periods()
+    assert 20 <= len(periods) <= 40
+    assert [p.first_row for p in periods] == [1] + [p.last_row + 1 for p in periods[:-1]]
+    assert sum(p.labelled * p.base_accuracy for p in periods) == pytest.approx(10_005)
+
+
+def test_an_input_is_never_overwritten(log):
+    assert "is an input" in refusal("evaluate", log, "--json", log)
