@@ -1,0 +1,185 @@
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from streamcoco import Relabeler
+from streamcoco.host import StreamHost, Target
+from streamcoco.metrics import HostCollector, RelabelerCollector, ServingMetrics
+from streamcoco.metrics.collectors import MAX_CLASSES, MAX_DETAILED
+from streamcoco.metrics.serving import MAX_FALLBACK_STREAMS
+from tests.support.monitoring import promtool
+from tests.support.server import eventually
+
+PETS = ["cat", "dog"]
+CAT = [[0.99, 0.01]]
+ONE = {"stream": "pets"}
+
+
+def registry_of(collector):
+    registry = CollectorRegistry()
+    registry.register(collector)
+    return registry
+
+
+def samples(registry, name=None):
+    families = text_string_to_metric_families(generate_latest(registry).decode())
+    found = [sample for family in families for sample in family.samples]
+    return [sample for sample in found if name in (None, sample.name)]
+
+
+def label_values(registry, name, label):
+    return {sample.labels[label] for sample in samples(registry, name)}
+
+
+def cats(count):
+    relabeler = Relabeler(PETS)
+    relabeler.push(scores=CAT * count, ids=[str(number) for number in range(count)])
+    return relabeler
+
+
+@pytest.fixture
+def host():
+    host = StreamHost()
+    yield host
+    host.close()
+
+
+def test_accuracy_is_absent_until_there_is_feedback():
+    relabeler = cats(4)
+    value = registry_of(RelabelerCollector({"pets": relabeler})).get_sample_value
+    assert value("streamcoco_items_total", ONE) == 4
+    assert value("streamcoco_feedback_total", ONE) == 0
+    assert value("streamcoco_accuracy", ONE | {"source": "base"}) is None
+
+    relabeler.feedback(["0", "1", "2", "3"], ["cat", "cat", "cat", "dog"])
+    for source in ("base", "streamcoco"):
+        assert value("streamcoco_accuracy", ONE | {"source": source}) == 0.75
+        assert value("streamcoco_correct_total", ONE | {"source": source}) == 3
+    assert value("streamcoco_class_feedback_total", ONE | {"class": "dog"}) == 1
+
+
+def test_a_revised_label_lowers_no_counter_and_the_count_catches_up():
+    relabeler = cats(5)
+    registry = registry_of(RelabelerCollector({"pets": relabeler}))
+
+    def counters_after(ids, label):
+        relabeler.feedback(ids, [label] * len(ids))
+        counters = [each for each in samples(registry) if each.name.endswith("_total")]
+        return {(each.name, *sorted(each.labels.values())): each.value for each in counters}
+
+    correct = ("streamcoco_correct_total", "base", "pets")
+    before, revised = counters_after(["0", "1", "2"], "cat"), counters_after(["0"], "dog")
+    assert relabeler.stats().base_correct == 2
+    assert before[correct] == 3
+    assert all(revised[key] >= value for key, value in before.items())
+    assert counters_after(["3", "4"], "cat")[correct] == relabeler.stats().base_correct == 4
+
+
+def test_a_replaced_relabeler_starts_from_zero_and_a_deleted_one_goes():
+    streams = {"pets": cats(5)}
+    registry = registry_of(RelabelerCollector(streams))
+    assert registry.get_sample_value("streamcoco_items_total", ONE) == 5
+    streams["pets"] = cats(2).stats()
+    assert registry.get_sample_value("streamcoco_items_total", ONE) == 2
+    del streams["pets"]
+    assert samples(registry) == []
+
+
+def test_a_reset_is_seen_even_when_the_new_stream_has_outgrown_the_old(host):
+    value = registry_of(HostCollector(host)).get_sample_value
+    target = Target("pets", classes=PETS)
+    host.relabel(target, {"scores": CAT, "ids": ["a"]}).result()
+    host.feedback("pets", ["a"], ["cat"]).result()
+    eventually(lambda: value("streamcoco_feedback_total", ONE) == 1)
+
+    host.reset("pets").result()
+    host.relabel(target, {"scores": CAT * 3}).result()
+    eventually(
+        lambda: [s for s in host.status().streams if "" in s.versions and s.versions[""].items == 3]
+    )
+    assert value("streamcoco_feedback_total", ONE) == 0
+
+
+def test_versions_are_told_apart_and_a_deleted_stream_leaves_no_series(host):
+    registry = registry_of(HostCollector(host))
+    for version, count in (("v1", 1), ("v2", 2)):
+        host.relabel(Target("pets", version, PETS), {"scores": CAT * count}).result()
+
+    def items():
+        found = samples(registry, "streamcoco_items_total")
+        return {sample.labels["model_version"]: sample.value for sample in found}
+
+    eventually(lambda: items() == {"v1": 1, "v2": 2})
+    host.delete("pets").result()
+    eventually(lambda: not any("stream" in sample.labels for sample in samples(registry)))
+
+
+def test_a_scrape_does_not_wait_for_a_busy_engine(host, monkeypatch):
+    registry = registry_of(HostCollector(host))
+    target = Target("pets", classes=PETS)
+    host.relabel(target, {"scores": CAT}).result()
+    eventually(lambda: registry.get_sample_value("streamcoco_items_total", ONE) == 1)
+
+    entered, release, step = threading.Event(), threading.Event(), Relabeler.step
+
+    def stalled_step(*arguments):
+        entered.set()
+        release.wait(60)
+        return step(*arguments)
+
+    monkeypatch.setattr(Relabeler, "step", stalled_step)
+    call = host.relabel(target, {"scores": CAT})
+    assert entered.wait(60)
+    assert registry.get_sample_value("streamcoco_items_total", ONE) == 1
+    assert not call.done()
+    release.set()
+
+
+def test_a_thousand_classes_export_the_largest_and_keep_them_through_noise():
+    relabeler = Relabeler(list(range(1000)))
+    relabeler.push(scores=np.eye(1000)[[700] * 30 + [900] * 20])
+    streams = {"wide": relabeler.stats()}
+    registry = registry_of(RelabelerCollector(streams))
+    shown = label_values(registry, "streamcoco_multiplier", "class")
+    assert len(shown) == MAX_CLASSES
+    assert {"700", "900"} <= shown
+
+    random, seen = np.random.default_rng(0), set()
+    for _ in range(20):
+        shares = tuple(random.uniform(0.0005, 0.0015, 1000))
+        streams["wide"] = replace(streams["wide"], shares=shares)
+        seen |= label_values(registry, "streamcoco_multiplier", "class")
+    assert seen == shown
+
+
+def test_only_the_busiest_streams_have_class_series():
+    stats = cats(1).stats()
+    streams = {f"s{items}": replace(stats, items=items) for items in range(3 * MAX_DETAILED)}
+    registry = registry_of(RelabelerCollector(streams))
+    assert label_values(registry, "streamcoco_items_total", "stream") == set(streams)
+    detailed = label_values(registry, "streamcoco_class_share", "stream")
+    assert detailed == set(list(streams)[-MAX_DETAILED:])
+
+
+def test_names_stay_text():
+    names = ['say "hi"', "a,b\\", "<b>x</b>", "=1+1", "../x", "猫", "} 1"]
+    relabeler = Relabeler(names)
+    relabeler.push(scores=np.eye(len(names)))
+    registry = registry_of(RelabelerCollector({(name, name): relabeler for name in names}))
+    for label in ("stream", "model_version", "class"):
+        assert label_values(registry, "streamcoco_class_share", label) == set(names)
+    promtool("check", "metrics", text=generate_latest(registry).decode())
+
+
+def test_fallbacks_of_many_streams_are_all_counted_in_bounded_series(monkeypatch):
+    monkeypatch.delenv("PROMETHEUS_MULTIPROC_DIR", raising=False)
+    metrics = ServingMetrics()
+    for number in range(3 * MAX_FALLBACK_STREAMS):
+        metrics.count_fallback(f"s{number}", "timeout", 2)
+    found = samples(registry_of(metrics), "streamcoco_plugin_fallbacks_total")
+    assert len(found) == MAX_FALLBACK_STREAMS + 1
+    assert sum(sample.value for sample in found) == 6 * MAX_FALLBACK_STREAMS

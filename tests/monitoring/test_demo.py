@@ -1,0 +1,79 @@
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from itertools import repeat
+
+import httpx
+import psutil
+import pytest
+
+from streamcoco.demo.digits import CLASSES, TRAINING_ROWS, predict_digits
+from streamcoco.demo.run import stream_round
+from tests.support.server import Server, eventually
+
+
+@contextmanager
+def demo(*arguments, cwd):
+    """The running command. Afterwards, the service that it started must be gone."""
+    command = [sys.executable, "-m", "streamcoco", "demo", *arguments]
+    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            children = eventually(psutil.Process(process.pid).children)
+            yield process
+        finally:
+            process.kill()
+    assert not any(child.is_running() for child in children)
+    assert list(cwd.iterdir()) == []
+
+
+def test_it_shows_a_gain_and_ends_by_itself(tmp_path):
+    with demo(cwd=tmp_path) as process:
+        output = process.stdout.read()
+        assert process.wait() == 0
+    before, after, fixed, broken, speed = (
+        float(re.search(rf"{row}\D+([\d.,]+)", output)[1].replace(",", ""))
+        for row in ("Accuracy before", "Accuracy after", "fixed", "broken", "Items a second")
+    )
+    predictions = predict_digits(seed=0)
+    right = sum(
+        CLASSES[row.argmax()] == truth
+        for row, truth in zip(predictions.scores, predictions.truth, strict=True)
+    )
+    assert len(set(predictions.ids)) == 1797 - TRAINING_ROWS
+    assert before == pytest.approx(100 * right / len(predictions), abs=0.05)
+    assert after == pytest.approx(100 * (right + fixed - broken) / len(predictions), abs=0.05)
+    assert after > before + 1
+    assert speed > 0
+
+
+def test_watching_feeds_the_live_page_until_ctrl_c(tmp_path):
+    with demo("--watch", cwd=tmp_path) as process:
+        url = next(line for line in process.stdout if "Live page" in line).split()[-1]
+
+        def has_feedback():
+            window = httpx.get(f"{url}/data", trust_env=False, timeout=60).json()["window"]
+            return window and 0 < window["feedback"] < window["items"] < 1000
+
+        eventually(has_feedback)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 0
+
+
+def test_sigterm_while_the_service_starts_leaves_nothing(tmp_path):
+    with demo(cwd=tmp_path) as process:
+        process.terminate()
+        assert process.wait(120) == 128 + signal.SIGTERM
+
+
+def test_a_round_gains_nothing_from_the_one_before():
+    predictions = predict_digits(seed=1).batches(300)[0]
+    with Server() as server, server.client(stream="digits", classes=CLASSES) as client:
+        client.relabel(scores=predictions.scores, features=predictions.pixels, ids=predictions.ids)
+        client.feedback(predictions.ids, predictions.truth)
+        first, second = (stream_round(client, predictions, repeat(None)) for _ in range(2))
+        assert first == second
+        (version,) = client.describe()["versions"]
+        assert version["stats"]["items"] == 300
+        assert version["stats"]["retries"] == 0

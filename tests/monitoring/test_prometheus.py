@@ -1,0 +1,158 @@
+"""The real service, scraped by a real Prometheus with the shipped config and rules."""
+
+import math
+import re
+import subprocess
+import time
+from string import Template
+
+import httpx
+import pytest
+import yaml
+
+from streamcoco.metrics import catalog
+from streamcoco.quality.interval import gain_interval
+from tests.support.data import digits
+from tests.support.monitoring import (
+    DASHBOARDS,
+    grafana_panels,
+    program,
+    promtool,
+    stream_with_feedback,
+)
+from tests.support.server import Server, eventually, free_port
+
+TOKEN = "scrape-secret"
+VARIABLES = {"stream": "digits", "model_version": ".*"}
+VARIABLES |= dict.fromkeys(("span", "__range", "__rate_interval"), "1h")
+
+
+class Prometheus:
+    def __init__(self, folder, target):
+        shipped = DASHBOARDS / "prometheus"
+        config = yaml.safe_load((shipped / "prometheus.yml").read_text(encoding="utf-8"))
+        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        config["rule_files"] = [str(shipped / name) for name in config["rule_files"]]
+        config["scrape_configs"][0] |= {
+            "static_configs": [{"targets": [target]}],
+            "authorization": {"credentials": TOKEN},
+        }
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
+        self.address = f"127.0.0.1:{free_port()}"
+        self.process = subprocess.Popen(
+            [
+                program("prometheus"),
+                f"--config.file={folder / 'prometheus.yml'}",
+                f"--storage.tsdb.path={folder / 'data'}",
+                f"--web.listen-address={self.address}",
+                "--log.level=warn",
+            ]
+        )
+
+    def get(self, path, **parameters):
+        return httpx.get(
+            f"http://{self.address}{path}", params=parameters, trust_env=False, timeout=60
+        )
+
+    def is_ready(self):
+        assert self.process.poll() is None
+        try:
+            return self.get("/-/ready").is_success
+        except httpx.TransportError:
+            return False
+
+    def values(self, query):
+        answer = self.get("/api/v1/query", query=query).json()
+        assert answer["status"] == "success", answer
+        return [float(series["value"][1]) for series in answer["data"]["result"]]
+
+    def wait_for_a_new_scrape(self):
+        # A second later, so that it surely sees the host's next snapshot.
+        query = f"timestamp(up == 1) > {time.time() + 1} and up == 1"
+        eventually(lambda: self.values(query))
+
+    def panel(self, title, target=0):
+        panel = next(panel for panel in grafana_panels() if panel["title"] == title)
+        return self.values(Template(panel["targets"][target]["expr"]).substitute(VARIABLES))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server("--state", tmp_path_factory.mktemp("state"), token=TOKEN) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def prometheus(server, tmp_path_factory):
+    prometheus = Prometheus(tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{server.port}")
+    try:
+        eventually(prometheus.is_ready)
+        yield prometheus
+    finally:
+        prometheus.process.kill()
+        prometheus.process.wait()
+
+
+@pytest.fixture(scope="module")
+def counts(server, prometheus):
+    data = digits()
+    with server.client(stream="digits", classes=data.classes) as client:
+        # `increase` counts from a series' first sample, so let it see the counters at zero.
+        client.relabel(scores=data.scores[:1], features=data.features[:1])
+        assert server.post("/relabel", {"stream": "digits", "scores": [[1, 2]]}).is_client_error
+        prometheus.wait_for_a_new_scrape()
+        counts = stream_with_feedback(client, data[1:])
+    with server.client(stream="other", classes=data.classes) as client:
+        stream_with_feedback(client, data[:20])
+    eventually(lambda: server.metric("streamcoco_feedback_total") == counts["samples"] + 10)
+    prometheus.wait_for_a_new_scrape()
+    return counts
+
+
+@pytest.mark.usefixtures("counts")
+def test_every_panel_query_returns_numbers(prometheus):
+    for panel in grafana_panels():
+        for number in range(len(panel["targets"])):
+            values = prometheus.panel(panel["title"], number)
+            assert values, (panel["title"], number)
+            assert all(map(math.isfinite, values)), (panel["title"], number, values)
+
+
+def test_the_panels_show_the_tests_own_count(prometheus, counts):
+    base, served = counts["base"] / counts["samples"], counts["served"] / counts["samples"]
+    assert served > base
+    assert prometheus.panel("Model alone") == pytest.approx([base])
+    assert prometheus.panel("With streamcoco") == pytest.approx([served])
+    assert prometheus.panel("Gain") == pytest.approx([served - base])
+    assert prometheus.panel("Verdict") == [1]
+    for name in ("fixed", "broken"):
+        assert prometheus.values(f'streamcoco_{name}_total{{stream="digits"}}') == [counts[name]]
+
+
+def test_the_interval_in_promql_is_the_engines(prometheus, counts):
+    # `increase` extrapolates to the time of the query, so compare on plain counters.
+    panel = next(each for each in grafana_panels() if each["title"].endswith("95% interval"))
+    bounds = []
+    for target in panel["targets"][1:]:
+        plain = re.sub(r"increase(\(.*?)\[\$span\]", r"\1", target["expr"])
+        bounds += prometheus.values(Template(plain).substitute(VARIABLES))
+    expected = gain_interval(counts["fixed"], counts["broken"], counts["samples"])
+    assert bounds == pytest.approx(list(expected))
+
+
+def test_the_rules_record_the_same_accuracy_and_page_nobody(prometheus, counts):
+    query = 'window_source:streamcoco_accuracy:ratio1h{stream="digits", source="streamcoco"}'
+    expected = pytest.approx([counts["served"] / counts["samples"]])
+    eventually(lambda: prometheus.values(query) == expected)
+    groups = prometheus.get("/api/v1/rules").json()["data"]["groups"]
+    assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
+    assert prometheus.values('ALERTS{severity="critical"}') == []
+
+
+@pytest.mark.usefixtures("counts")
+def test_every_metric_is_exported_and_passes_promtool(server):
+    lines = server.get("/metrics").text.splitlines(keepends=True)
+    ours = "".join(line for line in lines if re.match(r"(# \w+ )?streamcoco_", line))
+    promtool("check", "metrics", text=ours)
+    declared = {(each.name, each.kind) for each in catalog.ALL if each != catalog.PLUGIN_FALLBACKS}
+    assert sorted(re.findall(r"# TYPE (\w+) (\w+)", ours)) == sorted(declared)
