@@ -13,14 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.decomposition import PCA
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.svm import LinearSVC
 
 from streamcoco import Config, coclassify, fuse
-from streamcoco.core.fusion import log_odds
+from streamcoco.core.fusion import one_vs_all
 
 SPLITS = 5
 COMPONENTS = 64
@@ -160,7 +159,7 @@ def fusion_table(streams: dict[str, dict[str, np.ndarray]]) -> None:
     for name, stream in streams.items():
         scores, ovo, truth = stream["scores"], stream["ovo"], stream["label"]
         kind = str(stream["score_kind"])
-        ova = scores if kind == "margin" else log_odds(softmax(scores.astype(float), axis=1))
+        ova = one_vs_all(scores, kind, multilabel=truth.ndim > 1)
         rankings = [scores, pair_votes(ovo, scores.shape[1]), fuse(ova, ovo)]
         if truth.ndim == 1:
             blend = coclassify(scores, ovo=ovo, config=Config(score_kind=kind))

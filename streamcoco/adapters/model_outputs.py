@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, NuSVC
 
 from streamcoco.core.arrays import Floats
+from streamcoco.core.fusion import worst_margins
 from streamcoco.errors import InputError
 
 _SUREST = 1e-6  # Probabilities of 0 and 1 count as this far from them.
@@ -52,7 +53,9 @@ def pairwise_margins(model: Any, X: Any) -> Floats:
         # Its estimators were fitted on bare arrays, and would warn about a data frame's names.
         X = X.to_numpy() if hasattr(X, "to_numpy") else X
         return -np.column_stack([_binary_margin(pair, X) for pair in classifier.estimators_])
-    margins = _svm_decision(classifier, X, "ovo")
+    by_pairs = copy(classifier)
+    by_pairs.decision_function_shape = "ovo"
+    margins = by_pairs.decision_function(X)
     return -margins[:, None] if margins.ndim == 1 else margins
 
 
@@ -64,24 +67,19 @@ def score_kind(classifier: Any) -> Literal["prob", "margin"]:
     return "margin" if is_margin else "prob"
 
 
-def class_scores(classifier: Any, X: Any) -> Floats:
-    """Scores of the kind that `score_kind` names, in the order of `classes_`."""
+def model_scores(classifier: Any, X: Any) -> dict[str, Floats]:
+    """`push`'s scores, of the kind that `score_kind` names, and its ovo where there are pairs."""
     if has_pairs(classifier):
-        is_svm = not isinstance(classifier, OneVsOneClassifier)
-        votes = _svm_decision(classifier, X, "ovr") if is_svm else classifier.decision_function(X)
-        # With more than two classes these count pairs won. A clean sweep becomes positive.
-        return votes if votes.ndim == 1 else votes - (votes.shape[1] - 1.5)
+        # Their own class scores count pairs won, which says little about how sure they are.
+        ovo, classes = np.ascontiguousarray(pairwise_margins(classifier, X)), classifier.classes_
+        if len(classes) == 2:
+            return {"scores": -ovo}
+        return {"scores": worst_margins(ovo, len(classes)), "ovo": ovo}
     if hasattr(classifier, "predict_proba"):
-        return classifier.predict_proba(X)
+        return {"scores": classifier.predict_proba(X)}
     if hasattr(classifier, "decision_function"):
-        return classifier.decision_function(X)
-    return (classifier.predict(X)[:, None] == classifier.classes_).astype(np.float64)
-
-
-def _svm_decision(svm: Any, X: Any, shape: str) -> Floats:
-    reshaped = copy(svm)
-    reshaped.decision_function_shape = shape
-    return reshaped.decision_function(X)
+        return {"scores": classifier.decision_function(X)}
+    return {"scores": (classifier.predict(X)[:, None] == classifier.classes_).astype(np.float64)}
 
 
 def _binary_margin(classifier: Any, X: Any) -> Floats:

@@ -10,12 +10,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clo
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, check_array, check_random_state, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
 
 from streamcoco.adapters.model_outputs import (
-    class_scores,
     final_step,
-    has_pairs,
+    model_scores,
     pairwise_margins,
     score_kind,
 )
@@ -25,6 +24,7 @@ from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
 from streamcoco.inputs.limits import MAX_FEATURES
 from streamcoco.relabeler import Relabeler
+from streamcoco.results import Finalized
 
 __all__ = ["CoClassifier", "pairwise_margins"]
 
@@ -76,6 +76,7 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if not 0 <= self.holdout < 1:
             raise InputError(f"holdout must be from 0 to below 1, not {shown(self.holdout)}.")
         y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         X, y = indexable(X, y)
         self.estimator_ = clone(self.estimator).fit(X, y)
@@ -101,9 +102,9 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         probabilities = np.empty((count, len(self.classes_)))
         for rows in np.array_split(np.argsort(batch.digests, kind="stable"), groups):
             group = {name: values[rows] for name, values in outputs.items()}
-            probabilities[rows] = relabeler.push(**group).probabilities
-        probabilities = probabilities[first[twins]]  # Equal rows get equal answers.
-        return probabilities / probabilities.sum(axis=1, keepdims=True)
+            on_arrival = relabeler.push(**group).probabilities
+            probabilities[rows] = _settled(on_arrival, relabeler.flush())
+        return probabilities[first[twins]]  # Equal rows get equal answers.
 
     def predict(self, X: Any) -> Any:
         """The rows' labels, chosen together."""
@@ -149,11 +150,22 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             model = clone(self.estimator).fit(_safe_indexing(X, rest), y[rest])
         rows = _safe_indexing(X, held_out)
         # A refitted transformer has other columns, so the features come from the final model.
-        outputs = _scores(*final_step(model, rows)) | _features(
-            final_step(self.estimator_, rows)[1]
-        )
+        _, inputs = final_step(self.estimator_, rows)
+        outputs = model_scores(*final_step(model, rows)) | _features(inputs)
         columns = {name: column for column, name in enumerate(self.classes_)}
         return outputs | {"labels": [columns.get(name, -1) for name in y[held_out]]}
+
+
+def _settled(on_arrival: Floats, final: Finalized) -> Floats:
+    """Each final label has its confidence, and the others share the rest as they did on arrival."""
+    chosen = np.arange(len(final)), np.array(final.labels)
+    confidence = final.confidence.astype(np.float64)[:, None]
+    others = on_arrival.astype(np.float64) + np.finfo(np.float64).tiny
+    others[chosen] = 0
+    others *= (1 - confidence) / others.sum(axis=1, keepdims=True)
+    probabilities = others.clip(0, confidence * (1 - 1e-9))
+    probabilities[chosen] = confidence[:, 0]
+    return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
 def _stratified_sample(y: Any, share: float, random: Any) -> Ints:
@@ -165,14 +177,7 @@ def _stratified_sample(y: Any, share: float, random: Any) -> Ints:
 
 def _outputs(model: Any, X: Any) -> dict[str, Any]:
     classifier, X = final_step(model, X)
-    return _scores(classifier, X) | _features(X)
-
-
-def _scores(classifier: Any, X: Any) -> dict[str, Any]:
-    scores = {"scores": class_scores(classifier, X)}
-    if has_pairs(classifier) and len(classifier.classes_) > 2:
-        scores["ovo"] = pairwise_margins(classifier, X)
-    return scores
+    return model_scores(classifier, X) | _features(X)
 
 
 def _features(X: Any) -> dict[str, Any]:

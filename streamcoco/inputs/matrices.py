@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from streamcoco.config import shown
+from streamcoco.config import plain, shown
 from streamcoco.core.arrays import Digests, Floats
 from streamcoco.errors import InputError
 from streamcoco.inputs.containers import Rows
@@ -46,7 +46,7 @@ def check_and_absorb(
 def number_of(field: str, row: int, place: str, value: Any, limit: float = MAX_MAGNITUDE) -> float:
     """One finite number of at most `limit` in magnitude."""
     try:
-        number = value if type(value) is float else array("d", [value])[0]
+        number = value if type(value) is float else array("d", [plain(value)])[0]
     except _NOT_A_NUMBER:
         refuse_number(field, row, place, value, limit)
     if not abs(number) <= limit:
@@ -79,7 +79,7 @@ def _from_list(field: str, rows: list[Any]) -> Any:
         for row in rows:
             if _length(row) != width:
                 _diagnose(field, rows)
-            numbers.fromlist(row if type(row) is list else list(row))
+            numbers.fromlist(row if type(row) is list else list(map(plain, row)))
     except _NOT_A_NUMBER:
         _diagnose(field, rows)
     return np.frombuffer(numbers).reshape(len(rows), width)

@@ -2,10 +2,10 @@
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
 from streamcoco.core.arrays import Floats
-from streamcoco.core.fusion import log_odds, random_walk, worst_margins
+from streamcoco.core.fusion import one_vs_all, random_walk, worst_margins
 
 _TYPICAL_CONFIDENCE = 0.75
 _LOWEST_PROBABILITY = 1e-6
@@ -16,10 +16,9 @@ _LOG_SHARPNESS_RANGE = (-12.0, 12.0)
 def class_scores(scores: Floats, kind: str, ovo: Floats | None) -> Floats:
     """f (n, C) for single-label items: logits or margins, or what fusion makes of them."""
     values = scores.astype(np.float64)
-    own = np.log(values + _LOWEST_PROBABILITY) if kind == "prob" else values
     if ovo is None:
-        return own
-    margins = own if kind == "margin" else log_odds(softmax(own, axis=1))
+        return np.log(values + _LOWEST_PROBABILITY) if kind == "prob" else values
+    margins = one_vs_all(values, kind, multilabel=False)
     walk = np.log(random_walk(margins, ovo) + np.finfo(np.float64).tiny)
     if scores.shape[1] == 2:
         return walk
@@ -29,8 +28,7 @@ def class_scores(scores: Floats, kind: str, ovo: Floats | None) -> Floats:
 
 def label_scores(scores: Floats, kind: str, ovo: Floats | None) -> Floats:
     """f (n, C) for multi-label items: above 0 where a label applies."""
-    values = scores.astype(np.float64)
-    margins = log_odds(values) if kind == "prob" else values
+    margins = one_vs_all(scores.astype(np.float64), kind, multilabel=True)
     if ovo is None:
         return margins
     # π ranks an item's labels but cannot say how many apply, so it deals the margins out anew.

@@ -37,6 +37,12 @@ def test_a_wild_feature_is_refused_in_every_form(bad):
             batch(side_features=features)
 
 
+def test_complex_features_are_refused():
+    for features in (np.ones((2, 2), complex), list(np.ones((2, 2), complex))):
+        with pytest.raises(InputError, match="features: item 0"):
+            batch(features=features)
+
+
 @pytest.mark.parametrize("width", [0, 8193])
 def test_dense_widths_are_limited(width):
     with pytest.raises(InputError, match="1 to 8,192"):

@@ -1,0 +1,142 @@
+import pickle
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.base import clone
+from sklearn.datasets import load_digits, load_iris
+from sklearn.decomposition import PCA
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.multiclass import OneVsOneClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from streamcoco import Config, InputError
+from streamcoco.adapters.sklearn import CoClassifier, pairwise_margins
+
+PIXELS, DIGITS = load_digits(return_X_y=True)
+X_TRAIN, X_TEST, Y_TRAIN, Y_TEST = train_test_split(
+    PIXELS / 16, DIGITS, train_size=80, stratify=DIGITS, random_state=0
+)
+
+
+@parametrize_with_checks(
+    [CoClassifier(LogisticRegression())],
+    expected_failed_checks=lambda _: {
+        "check_methods_subset_invariance": "a row's label depends on the other rows by design"
+    },
+)
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LogisticRegression(),
+        LinearSVC(),
+        SVC(kernel="linear"),
+        OneVsOneClassifier(LinearSVC()),
+        make_pipeline(PCA(20, random_state=0), LogisticRegression()),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_accuracy_rises_on_digits(model):
+    alone = clone(model).fit(X_TRAIN, Y_TRAIN).score(X_TEST, Y_TEST)
+    assert CoClassifier(model).fit(X_TRAIN, Y_TRAIN).score(X_TEST, Y_TEST) > alone + 0.01
+
+
+def test_predict_keeps_no_state_and_ignores_the_order_of_rows():
+    model = CoClassifier(LogisticRegression()).fit(X_TRAIN, Y_TRAIN)
+    before = pickle.dumps(model)
+    probabilities = model.predict_proba(X_TEST)
+    by_class = np.argsort(Y_TEST)
+    np.testing.assert_array_equal(
+        model.predict(X_TEST[by_class]), probabilities.argmax(axis=1)[by_class]
+    )
+    assert pickle.dumps(model) == before
+
+
+def test_more_rows_than_the_window():
+    alone = LogisticRegression().fit(X_TRAIN, Y_TRAIN).score(X_TEST, Y_TEST)
+    model = CoClassifier(LogisticRegression(), config=Config(window=700))
+    assert model.fit(X_TRAIN, Y_TRAIN).score(X_TEST, Y_TEST) > alone
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_data_frames_in_a_pipeline_with_named_proportions(frame):
+    iris = load_iris()
+    table = frame(dict(zip(iris.feature_names, iris.data.T, strict=True)))
+    names = iris.target_names[iris.target]
+    config = Config(proportions=dict.fromkeys(iris.target_names, 1))
+    inner = CoClassifier(SVC(), config=config)
+    for model in (inner, make_pipeline(StandardScaler(), inner)):
+        fitted = clone(model).fit(table, names)
+        assert np.mean(fitted.predict(table) == names) > 0.9
+        assert list(fitted.feature_names_in_) == iris.feature_names
+
+
+def test_a_frozen_model_is_calibrated_and_not_refitted():
+    fitted = LogisticRegression().fit(X_TRAIN, Y_TRAIN)
+    weights = fitted.coef_.copy()
+    rows, labels = X_TEST[400:], Y_TEST[400:]
+
+    def score(holdout):
+        model = CoClassifier(FrozenEstimator(fitted), holdout=holdout)
+        return model.fit(X_TEST[:400], Y_TEST[:400]).score(rows, labels)
+
+    assert score(0.25) > score(0) > fitted.score(rows, labels)
+    np.testing.assert_array_equal(fitted.coef_, weights)
+
+
+def test_text_and_missing_values():
+    texts = [f"{word} number{n}" for n in range(20) for word in ("purr meow", "bark woof")]
+    model = CoClassifier(make_pipeline(TfidfVectorizer(), LinearSVC()))
+    assert model.fit(texts, ["cat", "dog"] * 20).predict(["woof", "meow"]).tolist() == [
+        "dog",
+        "cat",
+    ]
+
+    rows, labels = load_iris(return_X_y=True)
+    rows[::7, 0] = np.nan
+    trees = HistGradientBoostingClassifier(max_iter=10)
+    assert CoClassifier(trees).fit(rows, labels).score(rows, labels) > 0.9
+
+
+def test_a_bad_holdout_is_refused():
+    with pytest.raises(InputError, match="holdout"):
+        CoClassifier(LinearSVC(), holdout=25).fit(X_TRAIN, Y_TRAIN)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVC(),
+        SVC(decision_function_shape="ovo"),
+        OneVsOneClassifier(LinearSVC()),
+        OneVsOneClassifier(GaussianNB(var_smoothing=0.1)),
+        make_pipeline(StandardScaler(), SVC()),
+        GridSearchCV(SVC(), {"C": [1, 2]}, cv=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_pairwise_margins_are_positive_for_the_first_class(model, classes):
+    rows, labels = X_TRAIN[classes > Y_TRAIN], Y_TRAIN[classes > Y_TRAIN]
+    margins = pairwise_margins(clone(model).fit(rows, labels), rows)
+    for pair, (first, second) in zip(margins.T, combinations(range(classes), 2), strict=True):
+        assert pair[labels == first].min() > 0 > pair[labels == second].max()
+
+
+def test_other_models_have_no_pairwise_margins():
+    with pytest.raises(InputError, match="LinearSVC has no pairwise margins"):
+        pairwise_margins(LinearSVC().fit(X_TRAIN, Y_TRAIN), X_TRAIN)
