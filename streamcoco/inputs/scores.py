@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streamcoco.config import Config
-from streamcoco.core.arrays import Digests, Floats
+from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.errors import InputError
 from streamcoco.inputs.classes import NEW_MODEL_HINT, Classes
@@ -95,14 +95,15 @@ def _refuse_width(values: Floats, class_count: int) -> NoReturn:
 
 def _standardise(values: Floats, kind: str, multilabel: bool) -> Floats:
     scores = np.empty(values.shape, np.float32)
+    winners = values.argmax(axis=1)
     if kind == "prob":
-        row = _to_probabilities(values, not multilabel, scores)
+        row = _to_probabilities(values, winners, not multilabel, scores)
         if row >= 0:
             _refuse_probabilities(row, values[row])
     elif multilabel:
         scores[:] = values
     else:
-        _to_shifted(values, kind == "logit", scores)
+        _to_shifted(values, winners, kind == "logit", scores)
     return scores
 
 
@@ -120,7 +121,7 @@ def _refuse_probabilities(row: int, values: Floats) -> NoReturn:
 
 
 @kernel
-def _to_probabilities(values: Floats, sum_to_one: bool, out: Floats) -> int:
+def _to_probabilities(values: Floats, winners: Ints, sum_to_one: bool, out: Floats) -> int:
     """Write values (n, C) to `out` as probabilities. Returns the first row that is none, or -1."""
     count, width = values.shape
     for row in range(count):
@@ -147,30 +148,21 @@ def _to_probabilities(values: Floats, sum_to_one: bool, out: Floats) -> int:
             share = share if share > floor else floor
             out[row, column] = share if share < 1 else 1.0
         if sum_to_one:
-            _keep_winner(out, row, _winner(values, row))
+            _keep_winner(out, row, winners[row])
     return -1
 
 
 @kernel
-def _to_shifted(values: Floats, peak_at_zero: bool, out: Floats) -> None:
+def _to_shifted(values: Floats, winners: Ints, peak_at_zero: bool, out: Floats) -> None:
     """Write values (n, C) to `out`. Shifting comes first, as float32 would lose small gaps."""
     count, width = values.shape
     for row in range(count):
-        winner = _winner(values, row)
+        winner = winners[row]
         shift = np.float64(values[row, winner]) if peak_at_zero else 0.0
         for column in range(width):
             value = np.float64(values[row, column]) - shift
             out[row, column] = value if value > -MAX_MAGNITUDE else -MAX_MAGNITUDE
         _keep_winner(out, row, winner)
-
-
-@kernel
-def _winner(values: Floats, row: int) -> int:
-    winner, top = 0, values[row, 0]
-    for column in range(1, values.shape[1]):
-        if values[row, column] > top:
-            winner, top = column, values[row, column]
-    return winner
 
 
 @kernel
