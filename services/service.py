@@ -3,12 +3,8 @@
 Set STREAMCOCO_CONFIG, STREAMCOCO_STATE and STREAMCOCO_TOKEN to configure it.
 """
 
-from pathlib import Path
-
 import bentoml
 
 from streamcoco.serving.service import service
 
-service.image = bentoml.images.Image().pyproject_toml(
-    str(Path(__file__).parents[1] / "pyproject.toml")
-)
+service.image = bentoml.images.Image().pyproject_toml("pyproject.toml")

@@ -104,7 +104,7 @@ class Plugin:
             at_root=False,
         )
         install(service, self._runtime, app, self._prefix)
-        root = f"/{service.path_prefix.strip('/')}".rstrip("/")
+        root = f"/{(service.path_prefix or '').strip('/')}".rstrip("/")
         methods = methods_by_path(app.routes, root + self._prefix) | {f"{root}/metrics": "GET"}
         ours = f"{root}{self._prefix}/"
         service.add_asgi_middleware(

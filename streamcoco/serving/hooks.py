@@ -18,6 +18,7 @@ from streamcoco.serving.runtime import Runtime
 def install(service: Any, runtime: Runtime, app: Starlette, prefix: str = "") -> None:
     """Mount `app`, and add the metrics and the start-up checks."""
     service.mount_asgi_app(app, path=prefix or "/", name="streamcoco")
+    service.mount_apps.insert(0, service.mount_apps.pop())  # An app mounted at "/" would hide it.
     service.inner.__metrics__ = _metrics_hook(runtime, getattr(service.inner, "__metrics__", None))
 
     def check_before_workers_start() -> None:

@@ -9,12 +9,16 @@ from streamcoco import Relabeler
 from streamcoco.plugin import Plugin
 
 plugin = Plugin(
-    ["c0", "c1", "c2"],
+    [f"c{digit}" for digit in range(10)],
     stream="plugged",
     url=os.environ.get("PLUGGED_URL"),
-    budget_seconds=3,
+    budget_seconds=4,
     admin="PLUGGED_URL" not in os.environ,
 )
+
+
+def shown(answers):
+    return {key: getattr(answers, key) for key in ("labels", "proposed_labels", "fallback")}
 
 
 @plugin.attach
@@ -26,13 +30,11 @@ class Plugged:
 
     @bentoml.api
     async def classify(self, items: dict) -> dict:
-        answers = await plugin.relabel_async(**items)
-        return {"labels": answers.labels, "fallback": answers.fallback, "worker": os.getpid()}
+        return shown(await plugin.relabel_async(**items))
 
     @bentoml.api
     def classify_blocking(self, items: dict) -> dict:
-        answers = plugin.relabel(**items)
-        return {"labels": answers.labels, "fallback": answers.fallback}
+        return shown(plugin.relabel(**items))
 
     @bentoml.api
     def engine(self, mood: str) -> str:

@@ -1,9 +1,9 @@
 """The built Bento under BentoML's supervisor, and what a kill of either leaves."""
 
 import os
+import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import psutil
@@ -29,6 +29,16 @@ def processes(server):
     return supervisor, worker
 
 
+def lend_compiled_kernels(bento_source):
+    """Spare the Bento's copy a minute of compiling. numba knows a file by its size and time."""
+    for copy in bento_source.glob("streamcoco/**/*.py"):
+        original = ROOT / copy.relative_to(bento_source)
+        shutil.copystat(original, copy)
+        (copy.parent / "__pycache__").mkdir(exist_ok=True)
+        for compiled in original.parent.glob(f"__pycache__/{original.stem}.*.nb[ic]"):
+            shutil.copy(compiled, copy.parent / "__pycache__")
+
+
 def test_the_bento_holds_the_package_and_its_requirements_only(home):
     bento = home / "bentos/streamcoco/tested"
     assert "pymaxflow" in (bento / "env/python/requirements.txt").read_text().lower()
@@ -39,11 +49,7 @@ def test_the_bento_holds_the_package_and_its_requirements_only(home):
 
 
 def test_the_bento_serves_and_no_worker_outlives_its_supervisor(home, tmp_path):
-    # The Bento's own copy of the package would compile every kernel again. Use the checkout's.
-    copy = home / "bentos/streamcoco/tested/src/streamcoco"
-    copy.rename(home / "copy")
-    assert shipped(home / "copy") == shipped(ROOT / "streamcoco")
-
+    lend_compiled_kernels(home / "bentos/streamcoco/tested/src")
     env = {"BENTOML_HOME": str(home), "STREAMCOCO_STATE": str(tmp_path)}
     with BentoServer("streamcoco:tested", token="s3cret", env=env) as server:
         assert httpx.get(f"{server.url}/metrics", trust_env=False).status_code == 401
@@ -67,11 +73,6 @@ def test_the_bento_serves_and_no_worker_outlives_its_supervisor(home, tmp_path):
         server.kill()
         eventually(lambda: all(map(is_gone, both)))
         check_store(tmp_path)
-
-
-def shipped(package: Path):
-    files = (path for path in package.rglob("*.*") if "__pycache__" not in path.parts)
-    return {path.relative_to(package) for path in files}
 
 
 def test_a_store_that_cannot_open_stops_the_supervisor(tmp_path):

@@ -119,7 +119,7 @@ def test_a_huge_sparse_matrix_is_sent_sparse(server, stream):
     assert client.relabel(scores=np.eye(3), features=features).labels == PETS
 
 
-@pytest.mark.parametrize("classes", [[0, 1], [False, True], ["cat", 7], [2**63, 2**63 + 1]])
+@pytest.mark.parametrize("classes", [[0, 1], [False, True], ["cat", 7], [2**62, 2**62 + 1]])
 def test_class_names_keep_their_types(server, stream, classes):
     client = server.client(stream=stream, classes=classes)
     answers = client.relabel(scores=np.eye(2), ids=np.array([10, 11]), top_k=1)

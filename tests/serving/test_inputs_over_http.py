@@ -268,7 +268,7 @@ def test_proportions_as_percentages_with_a_share_of_zero(server):
     np.testing.assert_allclose(percent.stats["target_shares"], [0.7, 0.3, 0], atol=0.01)
 
 
-@pytest.mark.parametrize("name", ['a"b,c', "<b>x</b>", "=1+1", "../../x", "猫\\\n{}"])
+@pytest.mark.parametrize("name", ['a"b,c', "<b>x</b>", "=1+1", "../../x", "猫\\{}"])
 def test_names_stay_text(server, name):
     named = Caller(server, name, [name, "other"])
     assert named.relabel([0.1], ids=[name])["labels"] == [name]

@@ -11,10 +11,10 @@ from streamcoco import Config, InputError, Relabeler
 from streamcoco.client import Client, ServiceError
 from streamcoco.plugin import Plugin
 from streamcoco.plugin.fallback import ModelAlone
-from tests.support.data import blobs
+from tests.support.data import digits
 from tests.support.server import ROOT, BentoServer, eventually
 
-DATA = blobs(2000)
+DATA = digits()
 MODEL_LABELS = [DATA.classes[column] for column in DATA.scores.argmax(axis=1)]
 
 
@@ -52,113 +52,114 @@ def check_that_the_served_label_stands(service, client, rows):
     assert (retry["labels"], retry["fallback"]) == (MODEL_LABELS[rows], False)
     before = counts(client)
     assert service.feedback(rows)["matched"] == len(retry["labels"])
-    gained = {
-        key: counts(client)[key] - before[key]
-        for key in before
-        if "correct" in key and "class" not in key
-    }
-    assert gained["correct"] == gained["base_correct"] != gained["proposed_correct"]
+    after = counts(client)
+    served, model = (after[key] - before[key] for key in ("correct", "base_correct"))
+    assert served == model
+    assert retry["proposed_labels"] != retry["labels"]
 
 
-class TestInProcess:
-    @pytest.fixture(scope="class")
-    def service(self):
-        with Plugged() as running:
-            yield running
-
-    @pytest.fixture(scope="class")
-    def admin(self, service):
-        return Client(f"{service.url}/v1/streamcoco", token=service.token)
-
-    def test_answers_feedback_and_metrics(self, service):
-        answer = service.classify(slice(500))
-        assert not answer["fallback"]
-        correct = np.sum(np.array(answer["labels"]) == DATA[:500].labels)
-        assert correct / 500 > DATA[:500].base_accuracy
-        assert service.feedback(slice(500))["matched"] == 500
-        eventually(
-            lambda: service.metric("streamcoco_correct_total", source="streamcoco") == correct
-        )
-        assert service.metric("streamcoco_items_total", stream="plugged") == 500
-        assert service.metric("own_metric") == 7
-
-    @pytest.mark.parametrize(
-        ("mood", "reason", "route", "rows"),
-        [
-            ("stalled", "timeout", "classify", slice(500, 800)),
-            ("stalled", "timeout", "classify_blocking", slice(800, 1100)),
-            ("broken", "error", "classify", slice(1100, 1400)),
-        ],
-    )
-    def test_the_model_answers_when_the_engine_cannot(
-        self, service, admin, mood, reason, route, rows
-    ):
-        before = service.metric("streamcoco_plugin_fallbacks_total", reason=reason)
-        service.post("/v1/engine", {"mood": mood})
-        answer = service.classify(rows, route)
-        service.post("/v1/engine", {"mood": "well"})
-        assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[rows], True)
-        assert service.metric("streamcoco_plugin_fallbacks_total", reason=reason) == before + 300
-        check_that_the_served_label_stands(service, admin, rows)
-
-    def test_bad_features_get_the_models_label(self, service):
-        answer = service.classify(slice(1999, None), features=[[None] * 8])
-        assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[1999:], True)
-        assert service.metric("streamcoco_plugin_fallbacks_total", reason="invalid_input") == 1
-
-    def test_the_token_guards_the_plugins_routes_and_leaves_the_services_own(self, service):
-        with httpx.Client(base_url=f"{service.url}/v1", trust_env=False) as stranger:
-            for path in ("/metrics", "/streamcoco/streams", "/streamcoco/dashboard/data"):
-                assert stranger.get(path).status_code == 401
-                assert service.get(f"/v1{path}").status_code == 200
-            assert stranger.post("/streamcoco/feedback").status_code == 401
-            assert stranger.post("/engine", json={"mood": "well"}).status_code == 200
-
-    def test_the_routes_reach_no_other_stream(self, service):
-        body = {"stream": "other", "scores": [[1, 0, 0]], "labels": ["c0"]}
-        assert service.post("/v1/streamcoco/calibrate", body).json()["code"] == "unknown_stream"
+@pytest.fixture(scope="module")
+def service():
+    with Plugged() as running:
+        yield running
 
 
-class TestWithASharedServer:
-    @pytest.fixture(scope="class")
-    def replicas(self, server):
-        with ExitStack() as stack:
-            replicas = [Plugged(url=server.url, workers=workers) for workers in (1, 1, 2)]
-            for replica in replicas:
-                replica.spawn()
-                stack.push(replica)
-            yield [replica.wait_until_ready() for replica in replicas]
+@pytest.fixture(scope="module")
+def admin(service):
+    return Client(f"{service.url}/v1/streamcoco", token=service.token)
 
-    def test_three_replicas_share_one_window_and_take_any_feedback(self, server, replicas):
-        labels = []
-        for turn in range(9):
-            rows = slice(100 * turn, 100 * turn + 100)
-            labels += replicas[turn % 3].classify(rows)["labels"]
-            assert replicas[turn // 3].feedback(rows) == {
-                "matched": 100,
-                "repeated": 0,
-                "unknown": [],
-            }
-        stats = counts(server.client(stream="plugged"))
-        assert stats["window_items"] == stats["feedback"] == 900
-        assert stats["correct"] == np.sum(np.array(labels) == DATA[:900].labels)
-        assert stats["correct"] > stats["base_correct"]
 
-    def test_a_frozen_server_costs_only_the_budget(self, server, replicas):
-        rows, shared = slice(900, 1300), server.client(stream="plugged")
-        server.process.send_signal(signal.SIGSTOP)
-        try:
-            answer = replicas[0].classify(rows)
-        finally:
-            server.process.send_signal(signal.SIGCONT)
-        assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[rows], True)
-        assert replicas[0].metric("streamcoco_plugin_fallbacks_total", reason="timeout") == 400
-        eventually(lambda: counts(shared)["fallbacks"] == 400)
-        check_that_the_served_label_stands(replicas[1], shared, rows)
+def test_answers_feedback_and_metrics(service):
+    answer = service.classify(slice(500))
+    assert not answer["fallback"]
+    correct = np.sum(np.array(answer["labels"]) == DATA[:500].labels)
+    assert correct / 500 > DATA[:500].base_accuracy
+    assert service.feedback(slice(500))["matched"] == 500
+    eventually(lambda: service.metric("streamcoco_correct_total", source="streamcoco") == correct)
+    assert service.metric("streamcoco_items_total", stream="plugged") == 500
+    assert service.metric("own_metric") == 7
 
-    def test_administration_routes_are_opt_in(self, replicas):
-        for route in ("reset", "results", "flush", "relabel"):
-            assert replicas[0].post(f"/v1/streamcoco/{route}", {}).status_code == 404
+
+@pytest.mark.parametrize(
+    ("mood", "reason", "route", "rows"),
+    [
+        ("stalled", "timeout", "classify", slice(500, 800)),
+        ("stalled", "timeout", "classify_blocking", slice(800, 1100)),
+        ("broken", "error", "classify", slice(1100, 1400)),
+    ],
+)
+def test_the_model_answers_when_the_engine_cannot(service, admin, mood, reason, route, rows):
+    before = service.metric("streamcoco_plugin_fallbacks_total", reason=reason)
+    service.post("/v1/engine", {"mood": mood})
+    answer = service.classify(rows, route)
+    service.post("/v1/engine", {"mood": "well"})
+    assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[rows], True)
+    assert service.metric("streamcoco_plugin_fallbacks_total", reason=reason) == before + 300
+    check_that_the_served_label_stands(service, admin, rows)
+
+
+def test_bad_features_get_the_models_label(service):
+    answer = service.classify(slice(-1, None), features=[[None] * 64])
+    assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[-1:], True)
+    assert service.metric("streamcoco_plugin_fallbacks_total", reason="invalid_input") == 1
+
+
+def test_the_token_guards_the_plugins_routes_and_leaves_the_services_own(service):
+    with httpx.Client(base_url=f"{service.url}/v1", trust_env=False) as stranger:
+        for path in ("/metrics", "/streamcoco/streams", "/streamcoco/dashboard/data"):
+            assert stranger.get(path).status_code == 401
+            assert service.get(f"/v1{path}").status_code == 200
+        assert stranger.post("/streamcoco/feedback").status_code == 401
+        assert stranger.post("/engine", json={"mood": "well"}).status_code == 200
+
+
+def test_the_routes_reach_no_other_stream(service):
+    body = {"stream": "other", "scores": [{"c0": 1}], "labels": ["c0"]}
+    assert service.post("/v1/streamcoco/calibrate", body).json()["code"] == "unknown_stream"
+
+
+@pytest.fixture(scope="module")
+def replicas(server):
+    with ExitStack() as stack:
+        replicas = [Plugged(url=server.url, workers=workers) for workers in (1, 1, 2)]
+        for replica in replicas:
+            replica.spawn()
+            stack.push(replica)
+        yield [replica.wait_until_ready() for replica in replicas]
+
+
+def test_three_replicas_share_one_window_and_take_any_feedback(server, replicas):
+    labels = []
+    for turn in range(9):
+        rows = slice(100 * turn, 100 * turn + 100)
+        labels += replicas[turn % 3].classify(rows)["labels"]
+        assert replicas[turn // 3].feedback(rows) == {
+            "matched": 100,
+            "repeated": 0,
+            "unknown": [],
+        }
+    stats = counts(server.client(stream="plugged"))
+    assert stats["window_items"] == stats["feedback"] == 900
+    assert stats["correct"] == np.sum(np.array(labels) == DATA[:900].labels)
+    assert stats["correct"] > stats["base_correct"]
+
+
+def test_a_frozen_server_costs_only_the_budget(server, replicas):
+    rows, shared = slice(900, 1300), server.client(stream="plugged")
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        answer = replicas[0].classify(rows)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[rows], True)
+    assert replicas[0].metric("streamcoco_plugin_fallbacks_total", reason="timeout") == 400
+    eventually(lambda: counts(shared)["fallbacks"] == 400)
+    check_that_the_served_label_stands(replicas[1], shared, rows)
+
+
+def test_administration_routes_are_opt_in(replicas):
+    for route in ("reset", "results", "flush", "relabel"):
+        assert replicas[0].post(f"/v1/streamcoco/{route}", {}).status_code == 404
 
 
 def test_several_workers_without_a_url_are_refused():
