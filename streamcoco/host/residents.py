@@ -64,9 +64,9 @@ class Residents:
             self._commit(stream)
         except BaseException as error:
             # The engine checks before it changes anything. After any other failure its memory is
-            # not to be trusted, and the next call loads the stream again.
+            # not to be trusted, so it is loaded again: by upkeep, or by the next call.
             if stream.writes or not isinstance(error, InputError | StreamMismatchError):
-                self._streams.pop(name, None)
+                self._discard(name)
             raise
         if name in self._due or stream.windows:
             self._admit(stream)
@@ -180,6 +180,10 @@ class Residents:
         self._due[name] = stream.due
         if is_new:
             self._drop_finalized()
+
+    def _discard(self, name: str) -> None:
+        if self._streams.pop(name, None) is not None:
+            self._due[name] = 0.0
 
     def _measure(self, stream: Stream) -> None:
         """Too slow for every step, so it is done on loading and with each status."""

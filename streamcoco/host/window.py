@@ -24,8 +24,8 @@ _METHODS = {
 # multiples of what a snapshot costs, so snapshots take a bounded share of the time and the disk.
 _MIN_JOURNAL_BYTES = 4 * 2**20
 _JOURNAL_BYTES_RATIO = 4
-_MIN_REPLAY_SECONDS = 2.0
-_REPLAY_SECONDS_RATIO = 20
+_MIN_REPLAY_SECONDS = 5.0
+_REPLAY_SECONDS_RATIO = 50
 _MAX_SNAPSHOT_AGE = 300.0
 
 
