@@ -84,17 +84,22 @@ class Window(Stateful):
 
     def expired(self, now: float) -> int:
         """How many of the oldest items are past the age limit at time `now`."""
-        if self.max_age is None:
-            return 0
-        cutoff = max(now, self.latest_time) - self.max_age
-        if not len(self) or self.times[self.first % self.capacity] >= cutoff:
-            return 0
-        fresh = read_ring(self.times, np.arange(self.first, self.end)) >= cutoff
-        return int(fresh.argmax()) if fresh.any() else len(self)
+        return self._first_fresh(self.first, now) - self.first
 
     def due(self) -> int:
-        """How many of the oldest items must leave now, by count or by age."""
-        return max(len(self) - self.size, self.expired(self.latest_time))
+        """How many of the oldest items must leave now: by count, and then by age."""
+        start = max(self.first, self.end - self.size)
+        return self._first_fresh(start, self.latest_time) - self.first
 
     def evict(self, count: int) -> None:
         self.first += count
+
+    def _first_fresh(self, start: int, now: float) -> int:
+        """The first item from `start` on that is within the age limit, or else `end`."""
+        if self.max_age is None or start == self.end:
+            return start
+        cutoff = max(now, self.latest_time) - self.max_age
+        if self.times[start % self.capacity] >= cutoff:
+            return start
+        fresh = read_ring(self.times, np.arange(start, self.end)) >= cutoff
+        return start + int(fresh.argmax()) if fresh.any() else self.end
