@@ -1,5 +1,6 @@
 """Accuracy on sampled feedback, scored on the answers that were given before it was known."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,12 @@ from streamcoco.stats import Accuracy
 ROLLING_SAMPLES = 2000
 
 
-class Outcome(NamedTuple):
-    """Which answers for one item were right."""
+class Samples(NamedTuple):
+    """n answered items whose true labels are known."""
 
-    base: bool
-    served: bool
-    proposed: bool
+    sequences: list[int]
+    right: Bools  # (3, n): whether the model's, the served and the proposed answer were.
+    by_class: Ints  # (3, C): true labels; those that the model named; those that were served.
 
 
 class Tally(Stateful):
@@ -26,22 +27,24 @@ class Tally(Stateful):
     STATE = ("outcomes", "by_class")
 
     def __init__(self, classes: int) -> None:
-        self.outcomes = np.zeros((2, 2, 2), np.int64)  # Indexed by an Outcome.
-        self.by_class = np.zeros((3, classes), np.int64)  # Samples; model right; served right.
-        self._recent: dict[int, Outcome] = {}  # By sequence number, oldest label first.
-        self._rolling: list[Any] = []
+        self.outcomes = np.zeros((2, 2, 2), np.int64)  # Indexed by a column of `Samples.right`.
+        self.by_class = np.zeros((3, classes), np.int64)
+        self._recent: dict[int, list[bool]] = {}  # Those columns by sequence number, oldest first.
         self._recent_fixed = 0
+        self._rolling: list[Any] = []
 
-    def add(self, sequence: int, outcome: Outcome, classes: Ints, recalled: Bools) -> None:
-        """Count a sample. `recalled` (2, len(classes)): model and served named each true class."""
-        self._count(outcome, classes, recalled, 1)
-        self._remember(sequence, outcome)
+    def add(self, samples: Samples) -> None:
+        self._count(samples, 1)
+        self._remember(samples.sequences, samples.right.T.tolist())
 
-    def remove(self, sequence: int, outcome: Outcome, classes: Ints, recalled: Bools) -> None:
-        """Take back what `add` counted, so that the item can be counted anew."""
-        self._count(outcome, classes, recalled, -1)
-        if sequence in self._recent:
-            self._forget(sequence)
+    def recount(self, before: Samples, after: Samples) -> None:
+        """Count the same items anew. They keep their places among the latest."""
+        self._count(before, -1)
+        self._count(after, 1)
+        for sequence, outcome in zip(after.sequences, after.right.T.tolist(), strict=True):
+            if sequence in self._recent:
+                self._roll([outcome], [self._recent[sequence]])
+                self._recent[sequence] = outcome
 
     def rolling(self) -> Accuracy | None:
         samples = len(self._recent)
@@ -60,28 +63,27 @@ class Tally(Stateful):
             gain_high=high,
         )
 
-    def _count(self, outcome: Outcome, classes: Ints, recalled: Bools, sign: int) -> None:
-        self.outcomes[tuple(map(int, outcome))] += sign
-        self.by_class[0, classes] += sign
-        self.by_class[1:, classes] += sign * recalled
+    def _count(self, samples: Samples, sign: int) -> None:
+        np.add.at(self.outcomes, tuple(samples.right.view(np.uint8)), sign)
+        self.by_class += sign * samples.by_class
 
-    def _remember(self, sequence: int, outcome: Outcome) -> None:
-        if not self._rolling:
+    def _remember(self, sequences: list[int], outcomes: list[list[bool]]) -> None:
+        recent = self._recent
+        recent.update(zip(sequences, outcomes, strict=True))
+        oldest = list(islice(recent, max(0, len(recent) - ROLLING_SAMPLES)))
+        self._roll(outcomes, [recent.pop(sequence) for sequence in oldest])
+
+    def _roll(self, entering: list[list[bool]], leaving: list[list[bool]]) -> None:
+        if entering and not self._rolling:
             from river import metrics  # Takes seconds, which a stream with no feedback is spared.
 
-            self._rolling = [metrics.Accuracy() for _ in Outcome._fields]
-        self._recent[sequence] = outcome
-        self._recent_fixed += outcome.proposed and not outcome.base
-        for metric, right in zip(self._rolling, outcome, strict=True):
-            metric.update(True, right)
-        if len(self._recent) > ROLLING_SAMPLES:
-            self._forget(next(iter(self._recent)))
-
-    def _forget(self, sequence: int) -> None:
-        outcome = self._recent.pop(sequence)
-        self._recent_fixed -= outcome.proposed and not outcome.base
-        for metric, right in zip(self._rolling, outcome, strict=True):
-            metric.revert(True, right)
+            self._rolling = [metrics.Accuracy() for _ in range(3)]
+        for outcomes, sign in ((entering, 1), (leaving, -1)):
+            self._recent_fixed += sign * sum(new and not base for base, _, new in outcomes)
+            for metric, rights in zip(self._rolling, zip(*outcomes, strict=True), strict=False):
+                change = metric.update if sign > 0 else metric.revert
+                change(True, True, w=sum(rights))
+                change(True, False, w=len(rights) - sum(rights))
 
     def export(self, items: int) -> Tree:
         recent = [[sequence, *outcome] for sequence, outcome in self._recent.items()]
@@ -89,5 +91,5 @@ class Tally(Stateful):
 
     def restore(self, tree: Tree, items: int) -> None:
         super().restore(tree, items)
-        for sequence, *rights in tree["recent"].tolist():
-            self._remember(sequence, Outcome(*map(bool, rights)))
+        recent = tree["recent"]
+        self._remember(recent[:, 0].tolist(), recent[:, 1:].astype(np.bool_).tolist())

@@ -1,6 +1,8 @@
 """Keeping the books for one stream: answers, feedback, and what they say of the engine."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from streamcoco.core.arrays import Bools, Digests, Floats, Ints
 from streamcoco.core.labeling import Labeling, Labels
 from streamcoco.core.state import Stateful, Tree
 from streamcoco.core.window import Window
-from streamcoco.quality.accuracy import Outcome, Tally
+from streamcoco.quality.accuracy import Samples, Tally
 from streamcoco.quality.drift import Drift
 from streamcoco.quality.guard import Guard
 from streamcoco.quality.ledger import CORRECTED, SAMPLED, UNLABELLED, Answers, Ledger
@@ -19,7 +21,7 @@ class Lesson(NamedTuple):
     """What one call's feedback has to teach the engine."""
 
     rows: Ints  # Of the call: those with news, the last one for each item.
-    is_new: Bools  # Whether the item had no label before the call.
+    is_new: Bools  # Whether the item had no label before the call, or one that is no class.
     drifted: bool
 
 
@@ -47,34 +49,27 @@ class Monitor(Stateful):
             self.counts[name] += count - int(np.count_nonzero(same(labels, answers.base)))
 
     def note_feedback(self, sequences: Ints, truths: Labels, sampled: bool) -> Lesson:
-        ledger, news, fresh, drifted = self.ledger, {}, set(), False
-        for row, sequence in enumerate(sequences.tolist()):
-            slot = sequence % ledger.capacity
-            status = ledger.status[slot]
-            if status == UNLABELLED:
-                fresh.add(sequence)
-                self.counts["corrections"] += not sampled
-            else:
-                self.counts["repeated_feedback"] += 1
-            is_news = status == UNLABELLED or bool(np.any(ledger.truths[slot] != truths[row]))
-            if is_news:
-                news[sequence] = row
-            if status == SAMPLED:
-                if is_news:
-                    self.tally.remove(sequence, *self._score(slot))
-                    ledger.truths[slot] = truths[row]
-                    self.tally.add(sequence, *self._score(slot))
-                continue
-            ledger.truths[slot] = truths[row]
-            ledger.status[slot] = SAMPLED if sampled else CORRECTED
-            if sampled:  # Also after a correction: leaving those out would hide errors.
-                outcome, classes, recalled = self._score(slot)
-                self.tally.add(sequence, outcome, classes, recalled)
-                self.guard.update(outcome.base, outcome.proposed)
-                drifted |= self.drift.update(not outcome.proposed)
-                self.counts["feedback_delay"] += self._window.end - 1 - sequence
-        is_new = np.array([sequence in fresh for sequence in news], np.bool_)
-        return Lesson(np.array(list(news.values()), np.int64), is_new, drifted)
+        """Record true labels. Of several for one item, the last stands."""
+        ledger, given = self.ledger, len(sequences)
+        last_rows = {sequence: row for row, sequence in enumerate(sequences.tolist())}
+        rows = np.fromiter(last_rows.values(), np.int64)
+        sequences, truths = sequences[rows], truths[rows]
+        slots = sequences % ledger.capacity
+        status, earlier = ledger.status[slots], ledger.truths[slots]
+        is_new, is_counted = status == UNLABELLED, status == SAMPLED
+        is_news = is_new | ~self._labeling.same(earlier, truths)
+        new = int(np.count_nonzero(is_new))
+        self.counts["repeated_feedback"] += given - new
+        self.counts["corrections"] += 0 if sampled else new
+
+        with self._recounting(sequences[is_counted & is_news]):
+            ledger.truths[slots] = truths
+        ledger.status[slots[~is_counted]] = SAMPLED if sampled else CORRECTED
+        # A sample also counts after a correction: leaving those out would hide errors.
+        drifted = sampled and self._count(sequences[~is_counted])
+        if not self._labeling.multilabel:
+            is_new |= earlier < 0
+        return Lesson(rows[is_news], is_new[is_news], drifted)
 
     def note_fallback(self, sequence: int, probabilities: Floats) -> None:
         """The model's label was served for this item, whatever the engine answered."""
@@ -83,20 +78,35 @@ class Monitor(Stateful):
             return
         self.counts["fallbacks"] += 1
         self.counts["changed"] -= bool(np.any(ledger.served[slot] != ledger.base[slot]))
-        is_counted = ledger.status[slot] == SAMPLED
-        if is_counted:
-            self.tally.remove(sequence, *self._score(slot))
-        ledger.serve_base(sequence, probabilities, self._window.end)
-        if is_counted:
-            self.tally.add(sequence, *self._score(slot))
+        with self._recounting(np.array([sequence] if ledger.status[slot] == SAMPLED else [])):
+            ledger.serve_base(sequence, probabilities, self._window.end)
 
-    def _score(self, slot: int) -> tuple[Outcome, Ints, Bools]:
-        ledger = self.ledger
-        truth = ledger.truths[slot]
-        answers = np.array([ledger.base[slot], ledger.served[slot], ledger.proposed[slot]])
-        right = answers == truth
-        if self._labeling.multilabel:
-            classes = np.flatnonzero(truth)
-            return Outcome(*right.all(axis=1).tolist()), classes, right[:2, classes]
-        classes = np.array([truth] if truth >= 0 else [], np.int64)
-        return Outcome(*right.tolist()), classes, right[:2, None][:, : len(classes)]
+    def _count(self, sequences: Ints) -> bool:
+        """Count new samples. Returns whether they show drift."""
+        samples, drifted = self._score(sequences), False
+        self.tally.add(samples)
+        self.counts["feedback_delay"] += int((self._window.end - 1 - sequences).sum())
+        for base_right, _, proposed_right in samples.right.T.tolist():
+            self.guard.update(base_right, proposed_right)
+            drifted |= self.drift.update(not proposed_right)
+        return drifted
+
+    @contextmanager
+    def _recounting(self, sequences: Ints) -> Iterator[None]:
+        """Around a change to the ledger's entries for samples that are already counted."""
+        before = self._score(sequences) if len(sequences) else None
+        yield
+        if before is not None:
+            self.tally.recount(before, self._score(sequences))
+
+    def _score(self, sequences: Ints) -> Samples:
+        ledger, labeling, slots = self.ledger, self._labeling, sequences % self.ledger.capacity
+        truths = ledger.truths[slots]
+        answers = (ledger.base[slots], ledger.served[slots], ledger.proposed[slots])
+        right = np.array([labeling.same(answer, truths) for answer in answers])
+        if labeling.multilabel:
+            named = (truths, truths & answers[0], truths & answers[1])
+        else:
+            named = (truths[truths >= 0], truths[right[0]], truths[right[1]])
+        by_class = np.array([labeling.counts(labels) for labels in named], np.int64)
+        return Samples(sequences.tolist(), right, by_class)
