@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.decomposition import PCA
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.svm import LinearSVC
 
@@ -145,6 +145,23 @@ def modality_table(stream: dict[str, np.ndarray]) -> None:
     print_table("A second modality", ["", "model", "own features", "both modalities"], [row])
 
 
+def features_table(streams: dict[str, dict[str, np.ndarray]]) -> None:
+    """Micro-F1, which with one class for each item is accuracy."""
+    rows = []
+    for name, stream in streams.items():
+        scores, truth, kind = stream["scores"], stream["label"], str(stream["score_kind"])
+        multilabel = truth.ndim > 1
+        own = one_vs_all(scores, kind, multilabel) > 0 if multilabel else scores.argmax(axis=1)
+        base = 100 * f1_score(truth, own, average="micro")
+        shares = (truth if multilabel else np.eye(scores.shape[1])[truth]).mean(axis=0)
+        rows.append([name, f"{base:.1f}"])
+        for proportions in ("auto", dict(enumerate(shares))):
+            config = Config(score_kind=kind, multilabel=multilabel, proportions=proportions)
+            labels = coclassify(scores, stream["features"], config=config)
+            rows[-1].append(f"{100 * f1_score(truth, labels, average='micro') - base:+.1f}")
+    print_table("Features alone", ["", "model", "features", "and true proportions"], rows)
+
+
 def pair_votes(ovo: np.ndarray, classes: int) -> np.ndarray:
     """Pairs won by each class, with ties broken by the summed margins."""
     margins = np.zeros((len(ovo), classes, classes))
@@ -182,6 +199,7 @@ def main() -> None:
 
     misses = citation_table(splits)
     group_size_table(splits)
+    features_table(streams)
     modality_table(streams["mfeat"])
     fusion_table({name: stream for name, stream in streams.items() if "ovo" in stream})
     if misses:
