@@ -1,0 +1,72 @@
+"""The examples in the docs and docstrings run, and the docs' links lead somewhere."""
+
+import doctest
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import streamcoco
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A block that cannot run alone opens with ```python title="fragment".
+EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^```.*?^```$", re.DOTALL | re.MULTILINE)
+
+
+def name(path):
+    return path.relative_to(ROOT).as_posix()
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=name
+)
+def test_a_pages_examples_run_in_order(page, tmp_path):
+    script = tmp_path / "examples.py"
+    script.write_text("\n".join(EXAMPLE.findall(page.read_text())))
+    subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_relative_links_resolve(page):
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page)):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_links_to_every_page():
+    readme = prose(ROOT / "README.md")
+    assert [name(page) for page in PAGES[1:] if f"]({name(page)}" not in readme] == []
+
+
+def test_the_reference_names_all_that_the_package_exports():
+    reference = (ROOT / "docs" / "python.md").read_text()
+    for exported in streamcoco.__all__:
+        assert f"`{getattr(streamcoco, exported).__name__}" in reference
+
+
+@pytest.mark.parametrize(
+    "source",
+    [path for path in sorted((ROOT / "streamcoco").rglob("*.py")) if ">>> " in path.read_text()],
+    ids=name,
+)
+def test_docstring_examples_are_right(source):
+    outcome = doctest.testmod(import_module(name(source).removesuffix(".py").replace("/", ".")))
+    assert outcome.attempted
+    assert not outcome.failed
