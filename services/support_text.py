@@ -14,7 +14,7 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from sklearn.linear_model import LogisticRegression
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 from streamcoco import Config
 from streamcoco.plugin import Plugin
@@ -54,9 +54,9 @@ def model_file(name: str) -> str:
 
 class Encoder:
     def __init__(self) -> None:
-        self._tokenizer = Tokenizer.from_file(model_file("tokenizer.json"))
-        self._tokenizer.enable_truncation(MAX_TOKENS)
-        self._tokenizer.enable_padding()
+        tokenizer = Tokenizer.from_file(model_file("tokenizer.json"))
+        tokenizer.truncation, tokenizer.padding = Truncation(MAX_TOKENS), Padding()
+        self._tokenizer = tokenizer.compile()
         self._session = onnxruntime.InferenceSession(model_file("onnx/model.onnx"))
 
     def __call__(self, texts: list[str]) -> np.ndarray:

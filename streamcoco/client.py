@@ -26,6 +26,8 @@ _Answer = TypeVar("_Answer")
 
 _FIRST_WAIT_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 5.0
+# `bentoml serve` hangs up after 5 idle seconds, and a call sent at that moment would fail.
+_CONNECTIONS = httpx.Limits(max_connections=100, keepalive_expiry=4.0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,6 +85,7 @@ class Client:
             base_url=url,
             headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
             timeout=timeout,
+            limits=_CONNECTIONS,
             trust_env=not _is_loopback(httpx.URL(url).host),  # A proxy cannot reach our loopback.
         )
 

@@ -36,11 +36,21 @@ from streamcoco.serving import environment
     "--shards", type=click.IntRange(1), help="With --ray: engine processes.  [default: one per CPU]"
 )
 @click.option("--workers", type=click.IntRange(1), default=1, help="With --ray: HTTP processes.")
+@click.option(
+    "--join",
+    is_flag=True,
+    help="With --ray: only add HTTP workers to the shards that another server runs.",
+)
 def serve(**options: Any) -> None:
     """Run the HTTP service."""
-    if not options["ray"] and (options["workers"] > 1 or options["shards"]):
+    if not options["ray"] and (options["workers"] > 1 or options["shards"] or options["join"]):
         raise click.UsageError(
-            "--workers and --shards need --ray. Without it, streams live in one process."
+            "--workers, --shards and --join need --ray. Without it, streams live in one process."
+        )
+    if options["join"] and any(options[name] for name in ("shards", "config", "state")):
+        raise click.UsageError(
+            "--shards, --config and --state belong to the server that runs the shards. "
+            "Leave them out with --join."
         )
 
     from streamcoco.errors import InputError

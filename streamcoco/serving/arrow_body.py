@@ -63,6 +63,11 @@ def decode_trusted(body: bytes) -> tuple[dict[str, Any], bytes]:
     return _contents(pa.ipc.open_stream(body).read_all())
 
 
+def warm_up() -> None:
+    """pyarrow imports pandas, where it is installed, on first use. No call should wait for that."""
+    encode({"ids": ["warm-up"]}, b"{}")
+
+
 def _contents(table: pa.Table) -> tuple[dict[str, Any], bytes]:
     columns = {name: _from_arrow(name, table[name]) for name in table.column_names}
     return columns, (table.schema.metadata or {}).get(METADATA_KEY, b"{}")

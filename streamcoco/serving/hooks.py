@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 
 from streamcoco.errors import InputError
 from streamcoco.host import HostError
-from streamcoco.serving.lifetime import claim_children
+from streamcoco.serving.lifetime import claim_children, end_with_parent
 from streamcoco.serving.runtime import Runtime
 
 
@@ -26,6 +26,7 @@ def install(service: Any, runtime: Runtime, app: Starlette, prefix: str = "") ->
             runtime.check(_worker_count(service))
         except (InputError, HostError) as error:
             raise SystemExit(f"streamcoco: {error}") from None
+        end_with_parent()
         claim_children()
 
     service.inner._streamcoco_check = bentoml.on_deployment(check_before_workers_start)

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from streamcoco.errors import InputError
 from streamcoco.host import Host, Settings, StreamHost, check_store, load_settings
 from streamcoco.metrics import HostCollector, ServingMetrics
-from streamcoco.serving import environment
+from streamcoco.serving import arrow_body, environment
 from streamcoco.serving.dashboard import Dashboard
 from streamcoco.serving.lifetime import end_with_parent
 from streamcoco.warmup import warm_up
@@ -42,6 +42,7 @@ class Runtime(ABC):
 
     def start(self, *, dashboard: bool) -> None:
         end_with_parent()
+        arrow_body.warm_up()
         self.host = self._open_host()
         self._on_close.callback(self.host.close)
         self._export_host_metrics()

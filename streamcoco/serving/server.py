@@ -17,6 +17,7 @@ from streamcoco.serving.lifetime import end_with_parent
 _SERVICE = "streamcoco.serving.service:service"
 _BACKLOG = 2048
 _SHUTDOWN_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 75  # Callers and load balancers should be the first to hang up.
 
 
 def run(
@@ -28,6 +29,7 @@ def run(
     ray: str | None,
     shards: int | None,
     workers: int,
+    join: bool,
 ) -> None:
     """Serve until stopped. What can be wrong is checked before BentoML is even imported."""
     end_with_parent()
@@ -38,15 +40,18 @@ def run(
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         home = stack.enter_context(TemporaryDirectory(prefix="streamcoco-"))
-        os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
         os.environ["BENTOML_HOME"] = home
         os.environ[environment.WORKERS] = str(workers)
         for name, path in {environment.CONFIG: config, environment.STATE: state}.items():
             os.environ[name] = str(path.absolute()) if path else ""
         if ray:
-            from streamcoco.cluster import start_shards
+            from streamcoco.cluster import find_shards, start_shards
 
-            cluster = start_shards(ray, settings, state=state, shards=shards)
+            cluster = (
+                find_shards(ray)
+                if join
+                else start_shards(ray, settings, state=state, shards=shards)
+            )
             os.environ[environment.SHARDS] = stack.enter_context(cluster)
         if workers == 1:
             _serve_in_this_process(listener, Path(home))
@@ -103,6 +108,7 @@ def _serve_in_this_process(listener: socket.socket, home: Path) -> None:
             access_log=False,
             server_header=False,
             backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
     )

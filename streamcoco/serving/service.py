@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import bentoml
+from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.types import ASGIApp
 
 from streamcoco.errors import InputError
@@ -19,6 +20,9 @@ _HEALTH_CHECKS = frozenset({"/livez", "/healthz", "/readyz"})
 
 # In a container, loopback is out of everyone's reach, and publishing the port is the opt-in.
 _HOST = "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"
+
+os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
+do_not_track.cache_clear()  # The `bentoml` command has asked already, before it imported this.
 
 try:
     _runtime = runtime_from_environment()

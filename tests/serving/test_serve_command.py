@@ -60,10 +60,27 @@ def test_a_port_in_use_is_refused():
         assert "--port" in failure("--port", taken.getsockname()[1])
 
 
-def test_several_workers_need_ray():
-    result = CliRunner().invoke(serve, ["--workers", "2"])
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--workers 2", "need --ray"),
+        ("--join", "need --ray"),
+        ("--ray local --join --state folder", "Leave them out"),
+    ],
+)
+def test_options_that_do_not_go_together(arguments, words):
+    result = CliRunner().invoke(serve, arguments)
     assert result.exit_code == 2
-    assert "--ray" in result.output
+    assert words in result.output
+
+
+def test_the_service_turns_usage_reports_off(monkeypatch):
+    monkeypatch.delenv("BENTOML_DO_NOT_TRACK", raising=False)
+    program = (
+        "from bentoml._internal.utils.analytics.usage_stats import do_not_track\n"
+        "print(do_not_track()); import streamcoco.serving.service; print(do_not_track())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"False", b"True"]
 
 
 def test_it_is_one_process_that_listens_only_on_loopback(server):

@@ -58,6 +58,11 @@ class BentoServer(Server):
         serve = [sys.executable, "-m", "bentoml", "serve", *self.arguments]
         return [*serve, "--host", "127.0.0.1", "--port", str(self.port)]
 
+    def _is_ready(self):
+        # The supervisor would restart a failing worker for ever.
+        assert "Application startup failed" not in self.log, self.log
+        return super()._is_ready()
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
