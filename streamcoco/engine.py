@@ -17,6 +17,7 @@ from streamcoco.core.compiled import kernel
 from streamcoco.core.cuts import Solution
 from streamcoco.core.energy import Edges
 from streamcoco.core.labeling import Labeling, Labels
+from streamcoco.core.running import Running
 from streamcoco.core.scaling import linearity
 from streamcoco.core.space import FIT_ROWS, Space
 from streamcoco.core.state import Stateful, Tree, write_ring
@@ -24,14 +25,14 @@ from streamcoco.core.window import Window
 from streamcoco.evidence import catalog
 from streamcoco.evidence.examples import CAPACITY, HELD_OUT, Examples
 from streamcoco.evidence.graphs import Graph
-from streamcoco.evidence.source import Items, Running, Scene
+from streamcoco.evidence.source import Items, Scene
 from streamcoco.evidence.trust import Trust
 
 ARCHIVE_BYTES = 64 << 20  # For learning from late feedback. The window is always kept.
 CUT_SHARE = 0.5  # Of each graph's pull. The rest acts through the neighbours' beliefs.
 ROUNDS = 4  # Max-flow calls for one batch.
 REVIEW = 32  # Statistics are updated once this many items have arrived.
-HOLD_OUT = 0.3
+HOLD_OUT = 100
 _CERTAIN = 100.0  # Nats for a label that feedback gave.
 _SETTLE_ROWS = 4096
 
@@ -121,6 +122,7 @@ class Engine(Stateful):
         recent = None
         if window.end - self._reviewed >= min(REVIEW, self._reviewed, window.size):
             recent = scene.items(np.arange(max(self._reviewed, window.first), window.end))
+            scene.mix.add(self.labeling.counts(scene.base[recent.slots]), len(recent))
             for source in self.sources:
                 source.tune(recent)
             self.trust.settle()
@@ -155,7 +157,7 @@ class Engine(Stateful):
         """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
         scene, labeling = self.scene, self.labeling
         logits = np.zeros((len(items), labeling.classes), np.float32)
-        known = np.flatnonzero(scene.known[items.slots]) if self.examples.added else ()
+        known = np.flatnonzero(scene.known[items.slots])
         if len(known):
             logits[known] = _CERTAIN * (2 * labeling.spread(scene.labels[items.slots[known]]) - 1)
         supports, edges, believed = [], [], False
@@ -208,7 +210,20 @@ class Engine(Stateful):
             chosen = np.linspace(0, len(truths) - 1, CAPACITY).astype(np.int64)
             rows, truths = rows.take(chosen), truths[chosen]
         count = len(truths)
-        self.examples.add(rows, truths, np.full(count, HELD_OUT), np.ones(count, np.bool_))
+        slots = self.examples.add(rows, truths, np.full(count, HELD_OUT), np.ones(count, np.bool_))
+        if not self.window.end:
+            self._fit_spaces()
+        items = self.scene.outsiders(rows)
+        items.shared["own examples"] = slots
+        support = np.zeros((count, len(self.sources), self.labeling.classes), np.float32)
+        for index, source in enumerate(self.sources):
+            if not source.relational:
+                if not self.window.end and source.needs_tuning:
+                    source.tune(items)
+                if (given := source.support(items)) is not None:
+                    support[:, index] = given
+        self.trust.settle()
+        self.trust.learn(support, truths, min(1.0, HOLD_OUT / count))
 
     def forget(self) -> None:
         """The stream has shifted, so what feedback taught is stale."""
@@ -220,6 +235,8 @@ class Engine(Stateful):
         if not spaces or not spaces[0].needs_fit():
             return
         rows = self.archive.read(np.arange(max(0, end - min(FIT_ROWS, self.archive.capacity)), end))
+        if held := min(len(self.examples), FIT_ROWS - len(rows.scores)):
+            rows = Rows.join(rows, self.examples.rows.read(np.arange(held)))
         for space in spaces:
             space.fit(rows, rows.scores.argmax(axis=1))
         if rows.features.shape[1]:

@@ -47,7 +47,7 @@ def fit_scaling(features: Floats, groups: Ints) -> Scaling:
         whitener = _whitener(points, groups, SHRINKAGE + (1 - SHRINKAGE) * width / (width + count))
         points, matrix = points @ whitener, matrix[:, None] * whitener
     lengths = np.linalg.norm(points, axis=1)
-    return Scaling(centre, (matrix / np.median(lengths[lengths > 0])).astype(np.float32))
+    return Scaling(centre, (matrix / np.median(lengths[lengths > 0])).astype(np.float32, order="C"))
 
 
 def _typical_rows(centred: Floats) -> Ints:

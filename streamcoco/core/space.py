@@ -51,7 +51,9 @@ class Space(Stateful):
 
     def fit(self, rows: Rows, groups: Ints) -> None:
         """Start the next epoch from a sample of rows and their presumed classes."""
-        self._epochs[1:] = [self._new_epoch([fit_scaling(x, groups) for x in self._parts(rows)])]
+        epoch = self._new_epoch([fit_scaling(part, groups) for part in self._parts(rows)])
+        in_use = self._epochs and self.graph.end > self.graph.first
+        self._epochs = [self._epochs[0], epoch] if in_use else [epoch]
         end = self._window.end
         long_epoch = max(_MIN_EPOCH, _EPOCH_WINDOWS * self._window.size)
         self._next_fit = min(2 * end, FIT_ROWS) if end < FIT_ROWS else end + long_epoch

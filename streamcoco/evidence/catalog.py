@@ -2,11 +2,12 @@
 
 from streamcoco.config import Config
 from streamcoco.core.arrays import Floats
-from streamcoco.evidence.centroids import Centroids
+from streamcoco.evidence.centroids import Centroids, SeenCentroids
 from streamcoco.evidence.examples import Examples
 from streamcoco.evidence.graphs import Links, Nearest
 from streamcoco.evidence.order import Order
 from streamcoco.evidence.proportions import Proportions
+from streamcoco.evidence import residuals
 from streamcoco.evidence.residuals import Residuals
 from streamcoco.evidence.scores import Model, Pairs, Walk
 from streamcoco.evidence.source import Scene, Source
@@ -21,15 +22,19 @@ def sources_for(
     smoothness = None if config.smoothness == "auto" else config.smoothness
     # A fixed λ asks for smoothing by the graphs alone.
     self_tuned = smoothness is None and not config.multilabel
-    sources: list[Source] = [Model(scene)]
+    model = Model(scene)
+    sources: list[Source] = [model]
     if scene.archive.fused.shape[1]:
         sources += [Walk(scene)] if config.multilabel else [Walk(scene), Pairs(scene)]
     if config.proportions is not None:
         sources.append(Proportions(scene, shares))
     if self_tuned:
-        for index, name in enumerate(spaces):
-            sources.append(Centroids(scene, name.replace("features", "centroids"), index))
-    sources.append(Residuals(scene, examples))
+        sources += [
+            SeenCentroids(scene, model) if name == "features" else Centroids(scene, "side_centroids", index)
+            for index, name in enumerate(spaces)
+        ]
+    if spaces:
+        sources += [Residuals(scene, examples, sources[0], name) for name in residuals.KINDS]
     if self_tuned:
         sources.append(Order(scene))
     sources += [Nearest(scene, smoothness, name, index) for index, name in enumerate(spaces)]

@@ -5,21 +5,26 @@ import math
 import numpy as np
 
 from streamcoco.core.arrays import Floats
-from streamcoco.core.compiled import kernel
-from streamcoco.evidence.scores import LEAD
-from streamcoco.evidence.source import SPAN, Items, Running, Scene, Source, ramp
+from streamcoco.core.batch import Batch
+from streamcoco.core.rows import below_top
+from streamcoco.core.running import SPAN, Running
+from streamcoco.evidence.graphs import rank_weights
+from streamcoco.evidence.scores import LEAD, LIMIT, Model
+from streamcoco.evidence.source import Items, Scene, Source, ramp
 
 WEIGHT = 0.7
-SIDE = 1.0
-POWER = 2.0
-R0, R1 = 0.9, 0.98
-_LIMIT = 30.0
+BACKING = (0.45, 0.65)
+WANDER = (0.002, 0.012)
+_FAR = 25.0  # A squared length, where 1 is typical. The classes say little about such a point.
 
 
 class Centroids(Source):
     """Linear discriminant analysis on the engine's beliefs, in a whitened space."""
 
-    STATE = ("_sums", "_mass", "_square_mass", "_length", "_lead", "_epoch", "_matrix", "_offsets")
+    STATE: tuple[str, ...] = (
+        *("_sums", "_mass", "_square_mass", "_length"),
+        *("_lead", "_epoch", "_means", "_offsets"),
+    )
     spread = 0.5
 
     def __init__(self, scene: Scene, name: str, space: int) -> None:
@@ -33,58 +38,93 @@ class Centroids(Source):
     def _clear(self) -> None:
         classes, width = self.scene.labeling.classes, self.scene.spaces[self._space].width
         self._sums = np.zeros((classes, width), np.float32)
-        self._mass = np.zeros(classes)
-        self._square_mass = np.zeros(classes)
+        self._mass = np.zeros(classes, np.float32)
+        self._square_mass = np.zeros(classes, np.float32)
         self._length = Running()
-        self._matrix: Floats | None = None
+        self._means: Floats | None = None
         self._offsets = np.zeros(classes, np.float32)
 
     def prior(self) -> float:
-        if self.name != "centroids":
-            return SIDE
-        return WEIGHT * ramp(self.scene.linearity, R0, R1)
+        return 1.0
 
-    def _raw(self, items: Items) -> Floats:
-        return soften(items.points[self._space]) @ self._matrix.T + self._offsets
-
-    def support(self, items: Items) -> Floats | None:
-        if self._matrix is None or self._lead.mean() < 1e-9:
-            return None
-        from streamcoco.core.rows import below_top
-        return below_top(self._raw(items) * np.float32(LEAD / self._lead.mean()), -_LIMIT)
-
-    def refresh(self, count: int) -> None:
-        scene = self.scene
-        epoch = scene.spaces[self._space].epoch
+    def observe(self, batch: Batch) -> None:
+        """Start again from the window when the space has been rescaled."""
+        window, epoch = self.scene.window, self.scene.spaces[self._space].epoch
         if epoch != self._epoch:
             self._epoch = epoch
             self._clear()
-            stop = scene.window.end - count
-            if stop > scene.window.first:
-                self.learn(scene.items(np.arange(max(scene.window.first, stop - SPAN), stop)))
-
-    def observe(self, batch) -> None:
-        self.refresh(len(batch))
+            if (stop := window.end - len(batch)) > window.first:
+                self.learn(self.scene.items(np.arange(max(window.first, stop - SPAN), stop)))
 
     def tune(self, recent: Items) -> None:
-        if self._matrix is not None:
-            self._lead.add(float(self.scene.labeling.decide(self._raw(recent))[1].sum()), len(recent))
+        if self._means is not None:
+            leads = self.scene.labeling.decide(self._scores(recent, self._means))[1]
+            self._lead.add(float(leads.sum()), len(recent))
+
+    def support(self, items: Items) -> Floats | None:
+        if self._means is None or self._lead.mean() < 1e-9:
+            return None
+        scale = np.float32(LEAD / self._lead.mean())
+        return below_top(self._scores(items, self._means) * scale, -LIMIT)
 
     def learn(self, recent: Items) -> None:
-        points = soften(recent.points[self._space])
-        weights = self.scene.beliefs[recent.slots] ** np.float32(POWER)
+        points, squares = recent.points[self._space], recent.squares[self._space]
+        shrink = _shrink(squares)
+        weights = np.square(self.scene.beliefs[recent.slots])
         weights /= weights.sum(axis=1, keepdims=True)
         keep = math.exp(-len(recent) / SPAN)
-        self._sums = keep * self._sums + weights.T @ points
+        self._sums = keep * self._sums + (weights.T * shrink) @ points
         self._mass = keep * self._mass + weights.sum(axis=0)
-        self._square_mass = keep**2 * self._square_mass + (weights**2).sum(axis=0)
-        self._length.add(float((points**2).sum()), len(recent))
-        centre = self._sums.sum(axis=0) / np.float32(self._mass.sum())
-        means = (self._sums - self._mass[:, None] * centre) / (self._mass[:, None] + 1)
-        noise = self._square_mass / (self._mass + 1) ** 2 * (self._length.mean() - centre @ centre)
-        self._matrix = means.astype(np.float32)
-        self._offsets = (-means @ centre - 0.5 * np.maximum((means**2).sum(axis=1) - noise, 0)).astype(np.float32)
+        self._square_mass = keep**2 * self._square_mass + np.square(weights).sum(axis=0)
+        self._length.add(float(squares @ shrink**2), len(recent))
+
+        centre, counts = self._sums.sum(axis=0) / self._mass.sum(), self._mass + 1
+        means = self._means = (self._sums - self._mass[:, None] * centre) / counts[:, None]
+        # A mean of few items is long by chance, which would count against rare classes.
+        noise = self._square_mass / counts**2 * (self._length.mean() - centre @ centre)
+        lengths = np.maximum(np.einsum("cd,cd->c", means, means) - noise, 0)
+        self._offsets = -(means @ centre) - lengths / 2
+
+    def _scores(self, items: Items, means: Floats) -> Floats:
+        squares = items.squares[self._space][:, None]
+        scores = items.points[self._space] @ means.T * _shrink(squares) + self._offsets
+        return scores * (_FAR / np.maximum(squares, _FAR))
 
 
-def soften(points: Floats) -> Floats:
-    return points / np.sqrt(np.einsum("nd,nd->n", points, points) + np.float32(0.25))[:, None]
+class SeenCentroids(Centroids):
+    """Centroids of the features that the model saw. It may know them better, so they must earn say.
+
+    They earn it when the neighbours of the items that they would change back those changes, or when
+    a linear model meets a stream that moves.
+    """
+
+    STATE = (*Centroids.STATE, "_backed", "_opposed")
+
+    def __init__(self, scene: Scene, model: Model) -> None:
+        super().__init__(scene, "centroids", 0)
+        self._model = model
+        self._backed = Running()
+        self._opposed = Running()
+
+    def prior(self) -> float:
+        linear, backed = self.scene.linear, self._backed.total
+        backing = ramp((backed + 2) / (backed + self._opposed.total + 4), *BACKING)
+        moving = ramp(self.scene.mix.wander, *WANDER)
+        return WEIGHT * max(backing * (0.25 + 0.75 * linear), moving * linear)
+
+    def tune(self, recent: Items) -> None:
+        super().tune(recent)
+        if (support := self.support(recent)) is None:
+            return
+        base = self.scene.base
+        new, old = (self._model.support(recent) + WEIGHT * support).argmax(axis=1), base[recent.slots]
+        rows = np.flatnonzero(new != old)
+        near = self.scene.spaces[0].graph.neighbors[recent.slots[rows]]
+        weights, labels = (near >= 0) * rank_weights(near.shape[1]), base[near % len(base)]
+        self._backed.add(float(weights[labels == new[rows, None]].sum()), len(recent))
+        self._opposed.add(float(weights[labels == old[rows, None]].sum()), len(recent))
+
+
+def _shrink(squares: Floats) -> Floats:
+    """The factor that brings a point to nearly unit length, so that no item outweighs the rest."""
+    return 1 / np.sqrt(squares + np.float32(0.25))

@@ -1,20 +1,23 @@
 """Sources that join items by weighted edges: nearest neighbours, and links that the caller gives."""
 
+from functools import cache
+
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.compiled import kernel
 from streamcoco.core.energy import NO_EDGES, Edges
-from streamcoco.evidence.source import Agreement, Items, Running, Scene, Source, ramp
+from streamcoco.core.running import Running
+from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 
+# Each graph's λ at full agreement. What the model never saw is worth more.
 NEAR = 3.0
-NONLINEAR = 0.33
-SIDE = 5.0
-LINKS = 4.0
-WIDTH = 4.0
-STRANGER = 0.1
-K0, K1 = 0.1, 0.6
+SIDE = 8.0
+LINKS = 6.0
+KAPPA = (0.1, 0.6)  # The agreement at which a graph starts to count, and counts in full.
+WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
+STRANGER = 0.1  # The say of a neighbour that does not name the item back, where a mutual one has 1.1.
 
 
 class Graph(Source):
@@ -40,7 +43,7 @@ class Graph(Source):
     def prior(self) -> float:
         if self._smoothness is not None:
             return self._smoothness
-        return self._full_weight() * ramp(self._agreement.kappa, K0, K1)
+        return self._full_weight() * ramp(self._agreement.kappa, *KAPPA)
 
     def edges(self, items: Items) -> Edges:
         """The edges, between slots, that touch these items. Each item's weigh about 1 in all."""
@@ -69,7 +72,9 @@ class Nearest(Graph):
     def _full_weight(self) -> float:
         if self.name == "side_features":
             return SIDE
-        return NEAR * (NONLINEAR + (1 - NONLINEAR) * ramp(self.scene.linearity, 0.9, 0.98))
+        # The model scores near twins alike, so very close neighbours bring it no news.
+        news = 0.15 + 0.85 * ramp(self.radius, 0.15, 0.6)
+        return NEAR * news * (0.7 + 0.3 * self.scene.linear)
 
     @property
     def radius(self) -> float:
@@ -80,7 +85,7 @@ class Nearest(Graph):
         graph = self._space.graph
         return Edges(
             *_neighbor_edges(
-                slots, graph.first, graph.end, graph.neighbors, graph.distances, self.radius * WIDTH, STRANGER
+                slots, graph.first, graph.end, graph.neighbors, graph.distances, self.radius * WIDTH
             )
         )
 
@@ -92,8 +97,8 @@ class Nearest(Graph):
         neighbors = graph.neighbors[recent.slots]
         rows, ranks = np.nonzero(neighbors >= 0)
         tails = neighbors[rows, ranks] % graph.capacity
-        by_rank = 1 / np.arange(1, neighbors.shape[1] + 1)
-        self._agreement.add(base[recent.slots[rows]], base[tails], (by_rank / by_rank.sum())[ranks])
+        weights = rank_weights(neighbors.shape[1])[ranks]
+        self._agreement.add(base[recent.slots[rows]], base[tails], weights)
 
 
 class Links(Graph):
@@ -145,6 +150,13 @@ class Links(Graph):
             self._agreement.add(base[earlier], base[later], np.ones(len(earlier)))
 
 
+@cache
+def rank_weights(k: int) -> Floats:
+    """(k,) in proportion to 1 / rank, and 1 in all."""
+    weights = 1 / np.arange(1, k + 1)
+    return weights / weights.sum()
+
+
 @kernel
 def vote(
     slots: Ints, beliefs: Floats, signed: bool, heads: Ints, tails: Ints, weights: Floats
@@ -166,11 +178,11 @@ def vote(
 
 @kernel
 def _neighbor_edges(
-    slots: Ints, first: int, end: int, neighbors: Ints, distances: Floats, width: float, stranger: float
+    slots: Ints, first: int, end: int, neighbors: Ints, distances: Floats, width: float
 ) -> tuple[Ints, Ints, Floats]:
     """An edge from each item to each of its neighbours, where either is in `slots`.
 
-    It weighs (stranger + mutual) / rank · exp(−d² / 2σ²), scaled so that an item whose neighbours
+    It weighs (STRANGER + mutual) / rank · exp(−d² / 2σ²), scaled so that an item whose neighbours
     are all close and mutual has edges that weigh 1 in all. A hub, which many name and which names
     few of them back, has little say.
     """
@@ -181,7 +193,7 @@ def _neighbor_edges(
         wanted[(slot - first) % capacity] = True
     limit = min(end - first, 4 * len(slots)) * k
     heads, tails, weights = np.empty(limit, np.int64), np.empty(limit, np.int64), np.empty(limit)
-    unit = 0.5 / ((1 + stranger) * (1 / np.arange(1, k + 1)).sum())
+    unit = 0.5 / ((1 + STRANGER) * (1 / np.arange(1, k + 1)).sum())
     size = 0
     for item in range(first, end):
         head = item - offset if item - offset < capacity else item - offset - capacity
@@ -197,6 +209,6 @@ def _neighbor_edges(
             mutual = distance <= distances[tail, k - 1]
             closeness = np.exp(np.float32(-distance / (2 * width)))
             heads[size], tails[size] = head, tail
-            weights[size] = unit * (stranger + mutual) / (rank + 1) * closeness
+            weights[size] = unit * (STRANGER + mutual) / (rank + 1) * closeness
             size += 1
     return heads[:size], tails[:size], weights[:size]

@@ -4,19 +4,17 @@ import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.evidence.source import Agreement, Items, Running, Scene, Source, ramp
+from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 
 WEIGHT = 1.0
-REACH = 24
-POWER = 0.5
-K0, K1 = 0.1, 0.3
-STICK = 1.0
+KAPPA = (0.1, 0.3)  # The agreement at which order starts to count, and counts in full.
+REACH = 24  # Items. The chain has forgotten anything further away.
 
 
 class Order(Source):
     """A sticky hidden Markov chain over the beliefs of the items before and after."""
 
-    STATE = ("_agreement", "_shares")
+    STATE = ("_agreement",)
     name = "order"
     relational = True
     spread = 0.5
@@ -24,50 +22,58 @@ class Order(Source):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._agreement = Agreement(scene.labeling)
-        self._shares = Running(span=8192)
 
     def prior(self) -> float:
-        return WEIGHT * ramp(self._agreement.kappa, K0, K1)
+        return WEIGHT * ramp(self._agreement.kappa, *KAPPA)
 
     def tune(self, recent: Items) -> None:
-        scene, labeling = self.scene, self.scene.labeling
-        self._shares.add(labeling.counts(scene.base[recent.slots]), len(recent))
+        scene, usual = self.scene, self.scene.mix.usual
         slots = recent.slots[recent.sequences > scene.window.first]
-        shares = self._shares.mean()
-        chance = labeling.chance_overlap(shares, shares)
+        chance = scene.labeling.chance_overlap(usual, usual)
         self._agreement.add(scene.base[slots], scene.base[slots - 1], np.ones(len(slots)), chance)
 
     def support(self, items: Items) -> Floats | None:
-        kappa, window = self._agreement.kappa, self.scene.window
-        if kappa <= K0:
+        kappa, scene, window = self._agreement.kappa, self.scene, self.scene.window
+        if kappa <= KAPPA[0]:
             return None
-        stickiness = min(0.99, 1 - (1 - kappa) * STICK)
-        odds = _chain(items.sequences, window.first, window.end, self.scene.beliefs, stickiness, POWER, REACH)
+        usual = scene.mix.usual + 0.3 / scene.labeling.classes
+        usual = (usual / usual.sum()).astype(np.float32)
+        stickiness = min(0.99, kappa)
+        odds = chain(items.sequences, window.first, window.end, scene.beliefs, usual, stickiness)
         return np.log(odds, out=odds)
 
 
 @kernel
-def _chain(
-    sequences: Ints, first: int, end: int, beliefs: Floats, stickiness: float, power: float, reach: int
+def chain(
+    sequences: Ints, first: int, end: int, beliefs: Floats, usual: Floats, stickiness: float
 ) -> Floats:
+    """(n, C) how much likelier than `usual` each class is, given the other items.
+
+    An item keeps the class of the one before with probability `stickiness`, and otherwise draws
+    from `usual`. Beliefs count by their square root, as adjacent items tend to err alike.
+    """
     capacity, classes = beliefs.shape
-    odds = np.ones((len(sequences), classes), np.float32)
+    count = len(sequences)
+    odds = np.ones((count, classes), np.float32)
     message = np.empty(classes, np.float32)
     for step in (1, -1):
-        at = -2
-        for row in range(0 if step > 0 else len(sequences) - 1, len(sequences) if step > 0 else -1, step):
+        at = -1
+        for turn in range(count):
+            row = turn if step > 0 else count - 1 - turn
             item = sequences[row]
-            if at < 0 or not 0 <= (item - at) * step <= reach:
-                at = min(max(item - step * reach, first), end - 1)
+            if at < 0 or not 0 <= (item - at) * step <= REACH:
+                at = min(max(item - step * REACH, first), end - 1)
                 message[:] = 1
             while at != item:
                 total = np.float32(0)
                 slot = at % capacity
                 for column in range(classes):
-                    message[column] *= beliefs[slot, column] ** np.float32(power) + np.float32(1e-6)
-                    total += message[column]
+                    emission = np.sqrt(beliefs[slot, column] / usual[column]) + np.float32(1e-6)
+                    message[column] *= emission
+                    total += message[column] * usual[column]
+                keep, redraw = np.float32(stickiness / total), np.float32(1 - stickiness)
                 for column in range(classes):
-                    message[column] = stickiness * classes * message[column] / total + 1 - stickiness
+                    message[column] = keep * message[column] + redraw
                 at += step
             for column in range(classes):
                 odds[row, column] *= message[column]

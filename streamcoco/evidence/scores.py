@@ -1,24 +1,26 @@
 """The model's own scores, and their fusion with its one-vs-one margins."""
 
+import math
+
 import numpy as np
 
 from streamcoco.core.arrays import Floats
 from streamcoco.core.rows import below_top
-from streamcoco.evidence.source import Items, Running, Scene, Source
+from streamcoco.core.running import Running
+from streamcoco.evidence.source import Items, Scene, Source
 
-LEAD = 2.0
-MODEL_WITH_PAIRS = 0.0
-WALK = 0.5
+LEAD = 2.0  # Nats by which a tempered source's best class typically leads its second.
+LIMIT = 30.0  # Nats. No source is surer than this.
+WALK = 0.25
 PAIRS = 0.8
-KEEP = 0.0
-_LIMIT = 30.0  # Nats. No score is surer than this.
 
 
-class _Tempered(Source):
+class Tempered(Source):
     """Scores of any scale, brought to one at which the best class typically leads by `LEAD`."""
 
-    STATE = ("_lead",)
+    STATE: tuple[str, ...] = ("_lead",)
     spread = 0.5
+    needs_tuning = True
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
@@ -26,6 +28,9 @@ class _Tempered(Source):
 
     def _scores(self, items: Items) -> Floats:
         raise NotImplementedError
+
+    def _factor(self, lead: float) -> float:
+        return LEAD / lead
 
     def tune(self, recent: Items) -> None:
         scores, labeling = self._scores(recent), self.scene.labeling
@@ -38,32 +43,33 @@ class _Tempered(Source):
         lead = self._lead.mean()
         scaled = scores * np.float32(self._factor(lead) if lead > 1e-12 else 1)
         if self.scene.labeling.multilabel:
-            return scaled.clip(-_LIMIT, _LIMIT)
-        return below_top(scaled, -_LIMIT)
-
-    def _factor(self, lead: float) -> float:
-        return LEAD / lead
+            return scaled.clip(-LIMIT, LIMIT)
+        return below_top(scaled, -LIMIT)
 
     def support(self, items: Items) -> Floats:
         return self.temper(self._scores(items))
 
 
-class Model(_Tempered):
+class Model(Tempered):
     name = "model"
 
     def _scores(self, items: Items) -> Floats:
         return items.logits
 
     def _factor(self, lead: float) -> float:
+        # A margin's scale is arbitrary. Confident probabilities are partly earned, so meet half way.
         factor = LEAD / lead
-        return factor if factor > 1 or self.scene.labeling.score_kind == "margin" else factor ** (1 - KEEP)
+        is_margin = self.scene.labeling.score_kind == "margin"
+        return factor if factor > 1 or is_margin else math.sqrt(factor)
 
     def prior(self) -> float:
-        has_pairs = self.scene.archive.fused.shape[1] > 0
-        return MODEL_WITH_PAIRS if has_pairs and not self.scene.labeling.multilabel else 1.0
+        """Pairs know all that linear one-vs-all scores do, and the walk already starts from those."""
+        scene = self.scene
+        has_pairs = scene.archive.fused.shape[1] and not scene.labeling.multilabel
+        return 1 - scene.linear if has_pairs else 1.0
 
 
-class Walk(_Tempered):
+class Walk(Tempered):
     """log π of the random walk. It ranks classes well, but is far too flat until tempered."""
 
     name = "fusion"
@@ -77,7 +83,7 @@ class Walk(_Tempered):
         return WALK
 
 
-class Pairs(_Tempered):
+class Pairs(Tempered):
     """Each class's worst one-vs-one margin: a class that loses to any other is unlikely."""
 
     name = "pairs"

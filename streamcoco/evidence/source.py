@@ -1,6 +1,5 @@
 """What a source of evidence is, and what it may look at."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,17 +9,17 @@ from streamcoco.core.archive import Archive, Rows
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.labeling import Labeling, Labels
+from streamcoco.core.running import Running
 from streamcoco.core.space import Space
 from streamcoco.core.state import Stateful
 from streamcoco.core.window import Window
-
-SPAN = 2048  # Running statistics forget over about this many items.
+from streamcoco.evidence.mix import Mix
 
 
 class Scene(Stateful):
     """The window as every source sees it. Rings are indexed by slot."""
 
-    STATE = ("linearity",)
+    STATE = ("linearity", "mix")
     RINGS = ("base", "labels", "beliefs", "known")
 
     def __init__(
@@ -35,7 +34,13 @@ class Scene(Stateful):
         # Probabilities from each item's own evidence, before its neighbours have spoken.
         self.beliefs = np.zeros((window.capacity, labeling.classes), np.float32)
         self.known = np.zeros(window.capacity, np.bool_)  # Feedback has given the label.
+        self.mix = Mix(labeling.classes)
         self.linearity = 0.0  # How much of the scores a linear map of the features explains.
+
+    @property
+    def linear(self) -> float:
+        """1 for a model that is linear in the features, and 0 for one that knows more than that."""
+        return ramp(self.linearity, 0.9, 0.98)
 
     def items(self, sequences: Ints) -> "Items":
         slots = sequences % self.window.capacity
@@ -46,13 +51,16 @@ class Scene(Stateful):
             self.labeling.logits(self.archive.scores.take(kept, axis=0)),
             self.archive.fused.take(kept, axis=0),
             [space.graph.points.take(slots, axis=0) for space in self.spaces],
+            [space.graph.norms[slots] for space in self.spaces],
         )
 
     def outsiders(self, rows: Rows) -> "Items":
         """Rows that are not in the stream, such as hold-out rows."""
         nowhere = np.full(len(rows.scores), -1)
         points = [space.embed(rows) for space in self.spaces]
-        return Items(nowhere, nowhere, self.labeling.logits(rows.scores), rows.fused, points)
+        squares = [np.einsum("nd,nd->n", part, part) for part in points]
+        logits = self.labeling.logits(rows.scores)
+        return Items(nowhere, nowhere, logits, rows.fused, points, squares)
 
 
 @dataclass(slots=True)
@@ -64,6 +72,7 @@ class Items:
     logits: Floats  # (n, C) the model's.
     fused: Floats
     points: list[Floats]  # In each of the scene's spaces.
+    squares: list[Floats]  # (n,) their squared lengths.
     shared: dict[str, Any] = field(default_factory=dict)  # Work that several sources need.
 
     def __len__(self) -> int:
@@ -75,6 +84,7 @@ class Source(Stateful):
 
     name: str
     spread = 1.0  # How far feedback may move the weight from `prior`: a standard deviation.
+    needs_tuning = False  # It has no sense of scale until `tune` has seen some rows.
     relational = False  # Its support comes from other items' beliefs, so it is asked after them.
 
     def __init__(self, scene: Scene) -> None:
@@ -96,25 +106,6 @@ class Source(Stateful):
 
     def learn(self, recent: Items) -> None:
         """The same, once all of them have beliefs and labels."""
-
-
-class Running(Stateful):
-    """A weighted mean in which old items fade."""
-
-    STATE = ("total", "weight")
-
-    def __init__(self, span: int = SPAN) -> None:
-        self._span = span
-        self.total: Any = 0.0
-        self.weight = 0.0
-
-    def add(self, total: Any, weight: float) -> None:
-        keep = math.exp(-weight / self._span)
-        self.total = keep * self.total + total
-        self.weight = keep * self.weight + weight
-
-    def mean(self, default: Any = 0.0) -> Any:
-        return self.total / self.weight if self.weight else default
 
 
 class Agreement(Stateful):
