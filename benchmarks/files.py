@@ -1,6 +1,6 @@
 """How much of the engine's speed `streamcoco relabel` keeps, and whether its memory grows.
 
-python -m benchmarks.files [--rows N] [--only speed|memory]
+python -m benchmarks.files [--rows N] [--rounds N] [--only speed|memory]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from streamcoco.tables.run import run
 CLASSES = [f"c{column}" for column in range(10)]
 WIDTH = 64
 LEAST_SPEED = {"parquet": 0.7, "csv": 0.5}
+TITLES = {"engine": "none: arrays pushed to a `Relabeler`", "parquet": "Parquet", "csv": "CSV"}
 MOST_GROWTH = 1.15
 
 # A child's own account of its peak would start from its parent's size, so ask Linux directly.
@@ -75,44 +77,46 @@ def measure_speed(folder: Path, rows: int, rounds: int) -> bool:
     for name in LEAST_SPEED:
         log = Log(inputs=(save(table, folder / f"log.{name}"),))
         jobs[name] = partial(run, RelabelOptions(log=log, output=folder / f"out.{name}"))
-    # The first round loads the kernels, and is left out.
-    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds + 1)][1:]
-    print(f"{rows:,} rows, {len(CLASSES)} classes, {WIDTH} features; median of {rounds} rounds")
+    engine_alone(table["id"].to_pylist()[:5120], scores, features)  # Loads the kernels.
+    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+    print(f"{rows:,} rows, {len(CLASSES)} classes, {WIDTH} features; median of {rounds} rounds\n")
+    print("| input and output | rows a second | share of the engine's speed |\n|---|--:|--:|")
     is_met = True
     for name in jobs:
         rate = rows / statistics.median(each[name] for each in times)
         ratio = statistics.median(each["engine"] / each[name] for each in times)
-        print(f"{name:8} {rate:9,.0f} rows/s {ratio:5.0%} of the engine")
+        print(f"| {TITLES[name]} | {round(rate, -2):,.0f} | {ratio:.0%} |")
         is_met &= ratio >= LEAST_SPEED.get(name, 0)
     return is_met
 
 
-def peak_megabytes(source: Path, *flags: str) -> float:
-    arguments = ["relabel", str(source), "-o", str(source.with_stem("out")), *flags]
-    output = subprocess.check_output([sys.executable, "-c", MEASURED, *arguments])
-    return int(output) / 1024
+def peak_megabytes(table: pa.Table, suffix: str, *flags: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        source = save(table, Path(folder, "log").with_suffix(suffix))
+        arguments = ["relabel", str(source), "-o", str(source.with_stem("out")), *flags]
+        return int(subprocess.check_output([sys.executable, "-c", MEASURED, *arguments])) / 1024
 
 
-def measure_memory(folder: Path, rows: int) -> bool:
+def measure_memory(rows: int) -> bool:
     table, _, _ = make_log(10 * rows)
-    tenants = pa.array(["quiet"] + ["busy"] * (len(table) - 1))
+    # The rows after a quiet stream's only one have to wait for it.
+    two_streams = table.append_column("tenant", pa.array(["quiet"] + ["busy"] * (len(table) - 1)))
     cases = {
-        "parquet": (table, "log.parquet"),
-        "csv": (table, "log.csv"),
-        "parquet, a quiet stream": (
-            table.append_column("tenant", tenants),
-            "log.parquet",
-            "--stream=tenant",
-        ),
+        "CSV": (table, ".csv"),
+        "Parquet": (table, ".parquet"),
+        "Parquet, with a stream that goes quiet": (two_streams, ".parquet", "--stream=tenant"),
     }
-    print(f"Peak memory for {rows:,} and {10 * rows:,} rows")
+    print(f"\n| peak memory, MiB | {rows:,} rows | {10 * rows:,} rows | ratio |\n|---|--:|--:|--:|")
     is_met = True
-    for name, (whole, file, *flags) in cases.items():
-        small, large = (
-            peak_megabytes(save(part, folder / file), *flags) for part in (whole[:rows], whole)
-        )
-        print(f"{name:24} {small:5.0f} MiB {large:5.0f} MiB {large / small:5.2f}x")
-        is_met &= large / small <= MOST_GROWTH
+    with ThreadPoolExecutor(2) as pool:
+        peaks = {
+            name: [pool.submit(peak_megabytes, part, *rest) for part in (whole[:rows], whole)]
+            for name, (whole, *rest) in cases.items()
+        }
+        for name, futures in peaks.items():
+            small, large = (future.result() for future in futures)
+            print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.2f} |", flush=True)
+            is_met &= large / small <= MOST_GROWTH
     return is_met
 
 
@@ -123,11 +127,11 @@ def main() -> None:
     parser.add_argument("--only", choices=["speed", "memory"])
     arguments = parser.parse_args()
     is_met = True
-    with tempfile.TemporaryDirectory() as folder:
-        if arguments.only != "memory":
+    if arguments.only != "memory":
+        with tempfile.TemporaryDirectory() as folder:
             is_met &= measure_speed(Path(folder), arguments.rows, arguments.rounds)
-        if arguments.only != "speed":
-            is_met &= measure_memory(Path(folder), arguments.rows)
+    if arguments.only != "speed":
+        is_met &= measure_memory(arguments.rows)
     sys.exit(0 if is_met else "A target was missed.")
 
 

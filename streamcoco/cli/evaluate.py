@@ -39,10 +39,11 @@ def _share(text: str) -> float:
 )
 @click.option(
     "--feedback-delay",
-    type=click.IntRange(min=0),
+    type=click.IntRange(0, 5_000_000),
     default=0,
     metavar="ROWS",
-    help="Later rows that are answered before a label comes.  [default: 0]",
+    help="Later rows that are answered before a label comes.",
+    show_default=True,
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Picks the feedback.")
 @click.option("--show", metavar="COLUMN", help="A column to quote in the report's examples.")
@@ -63,7 +64,7 @@ def evaluate(
     input. Each row is scored on the answer given before its label was known.
     """
     with brief_errors():
-        log = read_log_options(flags)
+        log = read_log_options(flags, labels)
         if feedback_delay and not feedback_share:
             raise InputError("--feedback-delay needs some feedback. Set --feedback-share too.")
         feedback = Feedback(share=feedback_share, delay=feedback_delay, seed=seed)

@@ -13,7 +13,16 @@ from typing import Any, TypeVar
 import click
 
 from streamcoco.errors import InputError
-from streamcoco.tables.options import BATCH_SIZE, FORMATS, SETTING_FLAGS, Columns, Log, Syntax
+from streamcoco.tables.options import (
+    BATCH_SIZE,
+    FORMATS,
+    SECONDS_PER_UNIT,
+    SETTING_FLAGS,
+    STANDARD_STREAM,
+    Columns,
+    Log,
+    Syntax,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,6 +64,12 @@ def _smoothness(text: str) -> float | str:
 
 def _window(text: str) -> int | str:
     return text if text == "auto" else int(text)
+
+
+def _time_format(text: str) -> str:
+    if text not in SECONDS_PER_UNIT and "%" not in text:
+        raise ValueError(f"give {', '.join(SECONDS_PER_UNIT)}, or a pattern such as '%d/%m/%Y'.")
+    return text
 
 
 def _proportions(text: str) -> dict[str, float] | str:
@@ -107,6 +122,12 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--no-id", is_flag=True, help="Take each row as a new item, whatever its id."),
     _column("--links", "The column that lists the ids of related rows."),
     _column("--timestamp", "The column of event times: seconds, or ISO 8601."),
+    click.option(
+        "--time-format",
+        type=_time_format,
+        metavar="FORMAT",
+        help="Of other times: ms, us, ns, days, or a pattern such as '%d/%m/%Y %H:%M'.",
+    ),
     _column("--stream", "The column that splits the rows into separate streams."),
     click.option("--calibration", type=PATH, metavar="FILE", help="Labelled hold-out rows."),
     _setting(
@@ -132,7 +153,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     _setting("smoothness", type=_smoothness, metavar="NUMBER", help="Fix the neighbours' pull."),
     click.option(
         "--batch-size",
-        type=click.IntRange(min=1),
+        type=click.IntRange(1, 1_000_000),
         default=BATCH_SIZE,
         show_default=True,
         metavar="ROWS",
@@ -157,22 +178,25 @@ def log_options(command: Function) -> Function:
     return command
 
 
-def read_log_options(flags: dict[str, Any]) -> Log:
+def read_log_options(flags: dict[str, Any], *other_inputs: Path | None) -> Log:
     settings = {name: flags[name] for name in SETTING_FLAGS if flags[name] is not None}
     if settings.get("proportions") == "off":
         settings["proportions"] = None
-    if "max_age_seconds" in settings and not flags["timestamp"]:
-        raise InputError("--max-age needs the rows' times. Name their column with --timestamp.")
+    if ("max_age_seconds" in settings or flags["time_format"]) and not flags["timestamp"]:
+        flag = "--time-format" if flags["time_format"] else "--max-age"
+        raise InputError(f"{flag} needs the rows' times. Name their column with --timestamp.")
     if bool(flags["top_labels"]) != bool(flags["top_scores"]):
         raise InputError("--top-labels and --top-scores go together. Give both.")
     if flags["top_labels"] and flags["scores"]:
         raise InputError("Give either --scores, or --top-labels with --top-scores.")
     if flags["no_id"] and (flags["id"] or flags["links"]):
         raise InputError("--no-id cannot go with --id or --links.")
-    classes = flags["classes"]
-    if path := flags["classes_file"]:
-        lines = path.read_text("utf-8-sig").splitlines()
-        classes += tuple(line.strip() for line in lines if line.strip())
+    if flags["classes"] and flags["classes_file"]:
+        raise InputError("Give either --classes or --classes-file.")
+    classes = _read_classes(flags["classes_file"]) if flags["classes_file"] else flags["classes"]
+    files = [*flags["inputs"], flags["calibration"], *other_inputs]
+    if files.count(STANDARD_STREAM) > 1:
+        raise InputError("Standard input can be read only once. Give the other input as a file.")
     return Log(
         inputs=flags["inputs"],
         syntax=Syntax(**{field.name: flags[field.name] for field in fields(Syntax)}),
@@ -182,6 +206,16 @@ def read_log_options(flags: dict[str, Any]) -> Log:
         calibration=flags["calibration"],
         batch_size=flags["batch_size"],
     )
+
+
+def _read_classes(path: Path) -> tuple[str, ...]:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not (classes := tuple(line.strip() for line in lines if line.strip())):
+        raise InputError(f"{path} names no class. Write one on each line.")
+    return classes
 
 
 def note(message: str) -> None:

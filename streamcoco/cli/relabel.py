@@ -18,6 +18,12 @@ from streamcoco.errors import InputError
 from streamcoco.tables.options import FORMATS, STANDARD_STREAM, RelabelOptions, Summary
 
 
+def _wait(text: str) -> float:
+    if not 0 < float(text) <= 86_400:
+        raise ValueError("give seconds, above 0 and at most a day.")
+    return float(text)
+
+
 @click.command(cls=BriefCommand, no_args_is_help=True)
 @click.option("-o", "--output", type=PATH, default="-", help="[default: standard output]")
 @click.option(
@@ -29,16 +35,10 @@ from streamcoco.tables.options import FORMATS, STANDARD_STREAM, RelabelOptions, 
 @click.option("--on-arrival", is_flag=True, help="Write first answers, not finalized labels.")
 @click.option("--state", type=PATH, metavar="FILE", help="Carry the window between runs.")
 @click.option("--feedback", metavar="COLUMN", help="Learn from the true labels in this column.")
-@click.option(
-    "--label",
-    default="label",
-    show_default=True,
-    metavar="COLUMN",
-    help="The true labels in the calibration file.",
-)
+@click.option("--label", metavar="COLUMN", help="The calibration file's labels.  [default: label]")
 @click.option(
     "--max-wait",
-    type=click.FloatRange(min=0, min_open=True),
+    type=_wait,
     metavar="SECONDS",
     help="How long rows wait on a quiet pipe.  [default: 1, or 0.1 with --on-arrival]",
 )
@@ -55,6 +55,7 @@ def relabel(
     on_arrival: bool,
     state: Path | None,
     feedback: str | None,
+    label: str | None,
     max_wait: float | None,
     ray: str | None,
     shards: int | None,
@@ -66,8 +67,10 @@ def relabel(
     input. The output has the same rows and columns, and four more that start with streamcoco_.
     """
     with brief_errors():
+        if feedback and label and feedback != label:
+            raise InputError("--feedback and --label must name the same column. Rename one.")
         options = RelabelOptions(
-            log=read_log_options({**flags, "label": feedback or flags["label"]}),
+            log=read_log_options({**flags, "label": feedback or label or "label"}),
             output=output,
             output_format=output_format,
             on_arrival=on_arrival,

@@ -105,6 +105,7 @@ class Figures:
     rows: int  # Without repeats.
     changed: int
     multilabel: bool
+    batch_size: int
     on_arrival: Comparison
     finalized: Comparison | None  # None with feedback, which finalized labels have seen.
     feedback: FeedbackGiven

@@ -25,7 +25,7 @@ class LabelFile:
         self._path = path
         self._log = log
         self._files = list_files([path])
-        self._column = TruthColumn(log.columns.label, "--label")
+        self._column = TruthColumn(log.columns.label, "--label", self._files)
         self._labels: dict[Key, Any] | None = None
         self._unused: set[Key] = set()
         self._corrected = 0

@@ -69,7 +69,7 @@ def replay(
     finalize = not feedback.share
     pipeline = Pipeline(log, files, finalize=finalize, feedback=feedback)
     flag = "--label, or give their file with --labels"
-    source = LabelFile(labels, log) if labels else TruthColumn(log.columns.label, flag)
+    source = LabelFile(labels, log) if labels else TruthColumn(log.columns.label, flag, files)
     tally = Tally()
     multilabel = pipeline.config.multilabel
     for answered in pipeline.run(_Scoring(source, show, multilabel), progress=progress):
@@ -81,12 +81,19 @@ def replay(
     notes = pipeline.reader.notes() + source.notes()
     if tally.repeats:
         notes.append(f"{tally.repeats:,} of the rows repeat an earlier one, and count once.")
+    streams = [lane.engine.stats() for lane in pipeline.lanes.values()]
+    if held_back := sum(stats.proposed_changes - stats.changed for stats in streams):
+        notes.append(f"feedback showed harm, so the guard held back {held_back:,} of the changes.")
+    examples = tally.examples()
+    if show and examples and not any(example.text for example in examples):
+        notes.append(f"no example has a value in {show!r}. Check --show.")
     on_arrival = tally.on_arrival.comparison()
     return Figures(
         verdict=judge(on_arrival, tally.changed),
         rows=tally.rows,
         changed=tally.changed,
         multilabel=multilabel,
+        batch_size=log.batch_size,
         on_arrival=on_arrival,
         finalized=tally.finalized.comparison() if finalize else None,
         feedback=FeedbackGiven(
@@ -98,6 +105,6 @@ def replay(
         classes=tally.recalls(pipeline.schema.classes),
         streams={name: counts.comparison() for name, counts in tally.streams.items()},
         over_time=tally.timeline.periods(),
-        examples=tally.examples(),
+        examples=examples,
         notes=notes,
     )

@@ -1,6 +1,6 @@
 """The sentences and number formats that the terminal and the report share."""
 
-from streamcoco.evaluation.figures import FEWEST_LABELS, Comparison, Figures
+from streamcoco.evaluation.figures import FEWEST_LABELS, Comparison, Figures, judge
 
 HEADLINES = {
     "gain": "streamcoco helps",
@@ -26,13 +26,28 @@ def interval(comparison: Comparison) -> str:
 
 def reason(figures: Figures) -> str:
     """Why the verdict is what it is, and what to do about it."""
+    finalized = figures.finalized
+    # Someone who relabels files gets the finalized labels, so a clearer result there matters.
+    if finalized and judge(finalized, figures.changed) in {"gain", "worse"} - {figures.verdict}:
+        return (
+            f"{_reason_on_arrival(figures)} Finalized labels, which streamcoco relabel writes, "
+            f"changed accuracy by {_change(finalized)}."
+        )
+    return _reason_on_arrival(figures)
+
+
+def _change(comparison: Comparison) -> str:
+    return f"{points(comparison.gain)} points (95% interval {interval(comparison)})"
+
+
+def _reason_on_arrival(figures: Figures) -> str:
     result = figures.on_arrival
     if result.labelled < FEWEST_LABELS:
         return (
             f"A verdict needs at least {FEWEST_LABELS} rows with a true label, and usually a few "
             f"hundred. This log has {result.labelled}."
         )
-    change = f"{points(result.gain)} points (95% interval {interval(result)})"
+    change = _change(result)
     if figures.verdict == "gain":
         return f"Accuracy changed by {change}."
     if figures.verdict == "worse":
@@ -55,7 +70,8 @@ def setting(figures: Figures) -> str:
     exact = " A row is right when all its labels are." if figures.multilabel else ""
     return (
         f"{figures.rows:,} rows, {figures.on_arrival.labelled:,} with a true label. "
-        f"{figures.changed:,} changed on arrival. {told}{exact}"
+        f"{figures.changed:,} changed on arrival, in batches of {figures.batch_size:,}. "
+        f"{told}{exact}"
     )
 
 

@@ -11,7 +11,7 @@ from streamcoco.core.arrays import Floats, Ints
 from streamcoco.errors import InputError
 
 BLOCK_BYTES = 1 << 21
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 8000  # At a power of two, turning columns into rows would thrash the cache.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -52,6 +52,8 @@ class Block:
             return pa.nulls(len(self))
         column = self.table.column(name)
         array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        if isinstance(array.type, pa.FixedShapeTensorType):
+            return array.storage
         return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
     def take(self, rows: Ints) -> "Block":

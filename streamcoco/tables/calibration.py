@@ -35,7 +35,8 @@ class Calibration:
             if not isinstance(block, Block) or not len(block):
                 continue
             header = Header(block.origin, block.table.column_names)
-            truth = reader.truth(block, header.require(columns.label, "--label"))
+            label = header.find(columns.label) or header.find("label")
+            truth = reader.truth(block, label or header.require(columns.label, "--label"))
             usable |= multilabel or not set(schema.classes).isdisjoint(truth)
             # The log's other special columns stay out of reach of globs here too.
             special = (log.columns.id, log.columns.links, log.columns.timestamp, log.columns.stream)

@@ -97,14 +97,14 @@ def as_name_lists(cells: pa.Array) -> list[list[str] | None]:
     if is_list(cells.type):
         lists = cells.cast(pa.list_(pa.string())).to_pylist()
     else:
-        lists = [_split(text) if text else None for text in as_names(cells)]
+        lists = [split_names(text) if text else None for text in as_names(cells)]
     return [
         None if names is None else [name.strip() for name in names if name and name.strip()]
         for names in lists
     ]
 
 
-def _split(text: str) -> list[str]:
+def split_names(text: str) -> list[str]:
     if text.startswith("[") and text.endswith("]"):
         try:
             return [str(name) for name in loads(text) if name is not None]

@@ -114,7 +114,8 @@ class Header:
         side_features = self._select(columns.side_features, "--side-features")
         scores = self._select(columns.scores, "--scores")
         if not (scores or top_scores or (scores := self._first_of(_DEFAULT_SCORES))):
-            raise self.lacks("score_<class> columns", "Name the score columns with --scores.")
+            fix = "Name them with --scores, or a predicted label and its score with --top-labels."
+            raise self.lacks("score_<class> columns", fix)
         features = self._select(columns.features, "--features") or self._first_of(_DEFAULT_FEATURES)
         return Roles(
             id=id_column,

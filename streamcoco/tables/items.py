@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamcoco.config import shown
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.errors import InputError
 from streamcoco.tables.block import Block, Origin, place
-from streamcoco.tables.cells import as_name_lists, as_names, first_value, is_text
+from streamcoco.tables.cells import as_name_lists, as_names
 from streamcoco.tables.columns import Header, Roles, listing
 from streamcoco.tables.names import ClassNames, fold
 from streamcoco.tables.numbers import at_one_precision, read_matrix
@@ -25,6 +23,7 @@ from streamcoco.tables.scores import (
     read_named,
     read_scores,
 )
+from streamcoco.tables.times import read_times
 
 DEFAULT_STREAM = "default"
 _TOTAL_WORDS = ("total", "grand_total", "sum")
@@ -87,6 +86,7 @@ class ItemReader:
         self.schema = schema
         self._classes_are_stated = classes_are_stated
         self._multilabel = multilabel
+        self._has_links = False
         self._latest: tuple[list[str], Roles] | None = None
         self._score_sums: tuple[Origin, Floats] | None = None
         self._shapes: dict[str, tuple[int, ...]] | None = None
@@ -99,7 +99,11 @@ class ItemReader:
 
     def notes(self) -> list[str]:
         """What the user may not have meant."""
-        if self._shapes is None or self._shapes.keys() & {"features", "side_features", "links"}:
+        if self._shapes is None:
+            return []
+        if "links" in self._shapes and not self._has_links:
+            return [f"no row has links in {self.columns.links!r}. Check --links."]
+        if self._shapes.keys() & {"features", "side_features", "links"}:
             return []
         return ["the rows have no feature_* columns, which bring most of the gain. See --features."]
 
@@ -145,9 +149,12 @@ class ItemReader:
             arguments["ids"] = objects(self.ids(block, roles.id))
         if roles.links is not None:
             links = as_name_lists(block.column(roles.links))
+            self._has_links |= any(links)
             arguments["links"] = objects([ids or [] for ids in links])
         if roles.timestamp is not None:
-            arguments["timestamps"] = _read_times(block, roles.timestamp)
+            arguments["timestamps"] = read_times(
+                block, roles.timestamp, self.columns.time_format, is_first=self._shapes is None
+            )
         self._require_same_shapes(block, arguments)
         self._refuse_totals(block, arguments["scores"])
         origins = np.full(len(block), block.origin, dtype=object)
@@ -205,27 +212,6 @@ def _label_set(texts: list[str] | None, names: ClassNames) -> list[str] | None:
         return [name for name, mark in zip(names.classes, texts, strict=True) if mark == "1"]
     labels = [label for text in texts or () if (label := names.label(text))]
     return list(dict.fromkeys(labels)) if labels or texts == [] else None
-
-
-def _read_times(block: Block, name: str) -> Floats:
-    """Seconds. A time without a zone counts as UTC."""
-    cells = block.column(name)
-    is_written = is_text(cells.type) and any(
-        mark in (first_value(cells) or "").strip()[1:] for mark in "-:/"
-    )
-    if not (is_written or pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
-        return read_matrix(block, [name])[:, 0]
-    if not is_written and not cells.null_count:
-        return cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
-    seconds = np.empty(len(block))
-    for row, text in enumerate(as_names(cells)):
-        try:
-            moment = datetime.fromisoformat((text or "").removesuffix(" UTC"))
-        except ValueError:
-            problem = f"{shown(text or '')} is not a time. Write seconds, or 2024-01-31T09:30:00Z."
-            raise block.error(row, name, problem) from None
-        seconds[row] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return seconds
 
 
 def by_stream(items: Items, streams: Sequence[str] | None) -> Iterator[tuple[str, Items]]:

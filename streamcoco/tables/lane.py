@@ -4,8 +4,10 @@ The engine gets batches of one fixed size, so labels depend on the rows alone an
 were stored. Only `settle` sends a short batch.
 """
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,12 @@ class Lane:
         self._random = np.random.default_rng(feedback.seed)
         self._unsent: Items | None = None
         self._sent = 0
-        self._waiting: dict[str, list[int]] = {}  # Positions by id, oldest id first.
+        # The engine finalizes in order. Its window holds first the rows that were written early,
+        # at a pause or by the previous run, and then those that wait.
+        self._written_early = len(engine)
+        self._waiting_ids: list[str] = []
+        self._waiting_positions: list[int] = []
+        self._waiting_repeats: dict[str, list[int]] = {}  # More positions, by id.
         self._withheld: deque[tuple[int, str, Any]] = deque()  # Row of the stream, id and truth.
 
     def add(self, items: Items) -> None:
@@ -70,8 +77,10 @@ class Lane:
         if self._unsent and self._unsent.positions[0] < before:
             self._send(self._unsent)
             self._unsent = None
-        if self._waiting and next(iter(self._waiting.values()))[0] < before:
-            self._write_finalized(self.engine.peek(), before)
+        if count := bisect_left(self._waiting_positions, before):
+            early = self._written_early
+            self._write_waiting(self.engine.peek(), slice(early, early + count))
+            self._written_early += count
 
     def _send(self, items: Items) -> None:
         for distinct in _without_repeats(items):
@@ -83,7 +92,7 @@ class Lane:
         keywords = items.keywords()
         is_retry = np.zeros(len(items), bool)
         if "ids" in keywords:
-            is_retry[:] = [self.engine.knows(name) for name in keywords["ids"]]
+            is_retry = np.fromiter(map(self.engine.knows, keywords["ids"]), bool, len(items))
         try:
             result = self.engine.push(**keywords)
         except InputError as error:
@@ -103,36 +112,40 @@ class Lane:
             self._await_finalized(result, items.positions, is_retry)
 
     def _await_finalized(self, result: Result, positions: Ints, is_retry: Bools) -> None:
-        written_before = {
-            result.ids[row]: row
-            for row in np.flatnonzero(is_retry)
-            if result.ids[row] not in self._waiting
-        }
-        for name, position in zip(result.ids, positions.tolist(), strict=True):
-            if name not in written_before:
-                self._waiting.setdefault(name, []).append(position)
-        if written_before:
-            for ids, fields in self.history.find(set(written_before)):
-                self._write(positions[[written_before[name] for name in ids]], fields)
-            # Any other was written on arrival, by a run with --on-arrival, and keeps that answer.
-            self._write(positions[list(written_before.values())], {})
-        self._write_finalized(result.finalized)
+        if is_retry.any():
+            ids = compress(result.ids, is_retry)
+            self._answer_repeats(dict(zip(ids, positions[is_retry].tolist(), strict=True)))
+        self._waiting_ids += compress(result.ids, (~is_retry).tolist())
+        self._waiting_positions += positions[~is_retry].tolist()
+        count = len(result.finalized.ids)
+        early = min(self._written_early, count)
+        self._written_early -= early
+        if early < count:
+            self._write_waiting(result.finalized, slice(early, count))
 
-    def _write_finalized(self, finalized: Finalized, before: float = np.inf) -> None:
-        # Items that do not wait were written early: at a pause, or by the previous run.
-        rows, ids, sources, positions = [], [], [], []
-        for row, name in enumerate(finalized.ids):
-            places = self._waiting.get(name)
-            if places and places[0] < before:
-                del self._waiting[name]
-                rows.append(row)
-                ids.append(name)
-                positions += places
-                sources += [row] * len(places)
-        if rows:
-            fields = _fields(finalized, finalized.confidence)
-            self.history.add(ids, pick(fields, rows))
-            self._write(np.array(positions), pick(fields, sources))
+    def _answer_repeats(self, positions: dict[str, int]) -> None:
+        for name in positions.keys() & self._waiting_ids:
+            self._waiting_repeats.setdefault(name, []).append(positions.pop(name))
+        for ids, fields in self.history.find(set(positions)):
+            self._write(np.array([positions.pop(name) for name in ids]), fields)
+        # Any other was written on arrival, by a run with --on-arrival, and keeps that answer.
+        self._write(np.array(list(positions.values())), {})
+
+    def _write_waiting(self, finalized: Finalized, rows: slice) -> None:
+        """These `rows` of `finalized` are the ones that have waited longest."""
+        count = rows.stop - rows.start
+        ids, positions = self._waiting_ids[:count], self._waiting_positions[:count]
+        del self._waiting_ids[:count], self._waiting_positions[:count]
+        fields = pick(_fields(finalized, finalized.confidence), np.arange(rows.start, rows.stop))
+        self.history.add(ids, fields)
+        if self._waiting_repeats:
+            sources = list(range(count))
+            for row, name in enumerate(ids):
+                repeats = self._waiting_repeats.pop(name, [])
+                positions += repeats
+                sources += [row] * len(repeats)
+            fields = pick(fields, sources)
+        self._write(np.array(positions), fields)
 
     def _write(self, positions: Ints, fields: Fields) -> None:
         order = np.argsort(positions)

@@ -8,6 +8,7 @@ from typing import Any
 FORMATS = ("csv", "tsv", "jsonl", "parquet")
 STANDARD_STREAM = Path("-")
 BATCH_SIZE = 256
+SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86_400.0}
 ADDED_COLUMNS = (
     "streamcoco_label",
     "streamcoco_base_label",
@@ -52,6 +53,7 @@ class Columns:
     ovo: tuple[str, ...] = ()
     links: str | None = None
     timestamp: str | None = None
+    time_format: str | None = None  # A unit, or a `strptime` pattern.
     stream: str | None = None
     label: str = "label"  # Read only by a run that asks for the truth; globs never match it.
 

@@ -37,6 +37,12 @@ def require_writable_format(path: Path) -> None:
         )
 
 
+def stated_format(options: RelabelOptions) -> str | None:
+    """None where neither a flag nor the output's name says, so that the input's is used."""
+    is_json = options.output.name.lower().removesuffix(".gz").endswith(".json")
+    return options.output_format or ("jsonl" if is_json else format_by_name(options.output))
+
+
 class Output:
     def __init__(
         self, file: BinaryIO, options: RelabelOptions, *, multilabel: bool, is_uniform: bool
@@ -47,7 +53,7 @@ class Output:
         self._file: Any = file
         if options.output.suffix.lower() == ".gz":
             self._file = gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
-        self._format = options.output_format or format_by_name(options.output)
+        self._format = stated_format(options)
         self._label_type = pa.list_(pa.string()) if multilabel else pa.string()
         self._held = None if is_uniform else Spool()
         self._writer: Writer | None = None
@@ -72,7 +78,7 @@ class Output:
         own = [index for index, name in enumerate(names) if fold(name) not in ADDED_COLUMNS]
         table = table.select(own)
         if self._first_rows is None:
-            self._first_rows = table.schema.empty_table()
+            self._first_rows = table.slice(0, 0)
         return table
 
     def _choose_writer(self, origin: Origin) -> Writer:

@@ -14,7 +14,7 @@ from streamcoco.tables.background import behind
 from streamcoco.tables.block import Block
 from streamcoco.tables.items import ItemReader, Objects
 from streamcoco.tables.options import Feedback, RelabelOptions, Summary
-from streamcoco.tables.output import Output, require_writable_format
+from streamcoco.tables.output import Output, require_writable_format, stated_format
 from streamcoco.tables.pipeline import Pipeline
 from streamcoco.tables.sources import Progress, format_by_name, is_pipe, list_files
 from streamcoco.tables.staging import Staging
@@ -49,7 +49,7 @@ def run(
     options = replace(options, max_wait=_max_wait(options, files))
     stamp = state.stamp(options.state) if options.state else None
     pipeline = _start(options, files)
-    feedback = TruthColumn(log.columns.label, "--feedback") if options.feedback else None
+    feedback = TruthColumn(log.columns.label, "--feedback", files) if options.feedback else None
     rows = changed = 0
     # The output takes its place first. Should the machine fail before the state does, running
     # the same command again gives the same output.
@@ -97,7 +97,7 @@ def _start(options: RelabelOptions, files: list[Path]) -> Pipeline:
 
 def _max_wait(options: RelabelOptions, files: list[Path]) -> float | None:
     """None unless the run is live: early answers are of use only to one who can see them."""
-    is_parquet = (options.output_format or format_by_name(options.output)) == "parquet"
+    is_parquet = stated_format(options) == "parquet"
     if is_parquet or not (is_pipe(options.output) and any(map(is_pipe, files))):
         return None
     default = _MAX_WAIT_SECONDS_ON_ARRIVAL if options.on_arrival else _MAX_WAIT_SECONDS

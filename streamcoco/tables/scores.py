@@ -120,7 +120,7 @@ def classes_in_header(block: Block, roles: Roles) -> list[str]:
     raise InputError(
         f"{block.origin.name}: column {listing(roles.scores)} does not name the classes. List "
         "them in the order of its scores with --classes. One score a row is the second class's, "
-        "as in --classes no,yes."
+        "as in --classes no,yes; for a predicted label and its score, see --top-labels."
     )
 
 
@@ -150,6 +150,11 @@ def read_scores(block: Block, roles: Roles, classes: Sequence[str], stated: bool
     elif len(columns) > 1 and not (stated and list(found) == [None]):
         raise _other_classes(block, roles, classes)
     matrix = at_one_precision(read_matrix(block, columns))
+    if (matrix.shape[1], len(classes)) == (1, 2) and classes[0] in found:
+        raise InputError(
+            f"{block.origin.name}: one score a row is the second class's, but column "
+            f"{listing(columns)} names the first. Swap them in --classes."
+        )
     if matrix.shape[1] != len(classes) and (matrix.shape[1], len(classes)) != (1, 2):
         raise InputError(
             f"{block.origin.name}: rows have {matrix.shape[1]} scores, in {listing(columns)}, but "

@@ -21,14 +21,14 @@ from streamcoco.tables.options import SETTING_FLAGS, Feedback, Log
 from streamcoco.tables.pipeline import Pipeline
 
 _FORMAT = "streamcoco-relabel-state"
-_VERSION = 1
+VERSION = 1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError)
 
 
 def save(pipeline: Pipeline, file: BinaryIO) -> None:
     manifest = {
         "format": _FORMAT,
-        "version": _VERSION,
+        "version": VERSION,
         "config": pipeline.config.to_dict(),
         "stream_column": pipeline.reader.columns.stream is not None,
         "schema": asdict(pipeline.schema),
@@ -48,7 +48,7 @@ def resume(
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = json.loads(archive.read("manifest.json"))
-            if manifest["version"] > _VERSION:
+            if manifest["version"] > VERSION:
                 raise InputError("a newer streamcoco wrote it. Upgrade to read it.")
             config, schema = Config(**manifest["config"]), Schema(**manifest["schema"])
             _require_same_setup(log, config, schema, manifest["stream_column"])

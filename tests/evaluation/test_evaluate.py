@@ -1,12 +1,15 @@
 import json
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from streamcoco import Relabeler
-from streamcoco.evaluation.figures import compare, judge
+from streamcoco.evaluation.figures import Figures, compare, judge
 from streamcoco.evaluation.tally import Timeline
+from streamcoco.evaluation.wording import reason
 from tests.support.data import digits
 from tests.tables.logs import engine_answers, ids_for, refusal, save, succeed, table_of
 
@@ -140,6 +143,26 @@ def test_multilabel_rows_are_right_when_all_labels_are(tmp_path):
     base = [np.array(STREAM.classes)[row > 0.5].tolist() for row in STREAM.scores]
     right = [own == true for own, true in zip(base, truth, strict=True)]
     assert figures["on_arrival"]["base_accuracy"] == np.mean(right)
+
+
+@pytest.mark.parametrize("text", ["c1|c2", "['c1']"])
+def test_lists_of_labels_need_the_multilabel_flag(tmp_path, text):
+    log = save(with_labels(["c0", text, *STREAM.labels[2:]]), tmp_path / "log.csv")
+    assert "line 3, column 'label'" in (message := refusal("evaluate", log))
+    assert "--multilabel" in message
+
+
+def test_a_missing_label_column_is_reported_before_the_replay(tmp_path, monkeypatch):
+    monkeypatch.delattr(Relabeler, "push")
+    log = save(table_of(STREAM).drop_columns("label"), tmp_path / "log.csv")
+    assert "no column 'label'" in refusal("evaluate", log)
+
+
+def test_a_clearer_result_of_finalized_labels_is_mentioned(figures):
+    read = msgspec.convert(figures, Figures)
+    assert "Finalized" not in reason(read)
+    assert "Finalized" in reason(replace(read, verdict="no_gain"))
+    assert "-3.0 points" in reason(replace(read, finalized=compare(1000, 500, 10, 40)))
 
 
 @pytest.mark.parametrize("count", [0, 12])

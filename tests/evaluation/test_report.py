@@ -1,11 +1,9 @@
 """The report, in a real browser."""
 
 import json
-import shutil
 from dataclasses import replace
 
-from playwright.sync_api import sync_playwright
-
+from dashboards.browser import chromium
 from tests.support.data import digits
 from tests.tables.logs import save, succeed, table_of
 
@@ -20,8 +18,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     flags = ["--report", report, "--json", "-", "--show", "text", "--stream", "tenant"]
     figures = json.loads(succeed("evaluate", log, *flags).stdout)
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
         page = browser.new_page(viewport={"width": 400, "height": 800})
         requests, complaints = [], []
         page.on("request", lambda request: requests.append(request.url))
@@ -37,4 +34,3 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
         assert page.inner_text("#examples").count(MARKUP) == len(figures["examples"]) > 0
         assert MARKUP in page.inner_text("#streams")
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
-        browser.close()

@@ -8,7 +8,16 @@ import pytest
 
 from streamcoco import Config, Relabeler
 from tests.support.data import blobs
-from tests.tables.logs import answers, engine_answers, ids_for, refusal, relabel, save, table_of
+from tests.tables.logs import (
+    answers,
+    engine_answers,
+    ids_for,
+    refusal,
+    relabel,
+    save,
+    succeed,
+    table_of,
+)
 
 STREAM = blobs(400)
 COUNT = len(STREAM)
@@ -22,6 +31,13 @@ def test_lists_with_classes(tmp_path, suffix):
     path = save(table, tmp_path / f"log{suffix}")
     assert "--classes" in refusal("relabel", path, "--scores", "probs")
     rows = relabel(path, "--scores", "probs", "--classes", "c0,c1,c2")
+    assert answers(rows) == engine_answers(STREAM)
+
+
+def test_an_embedding_stored_as_a_tensor(tmp_path):
+    tensor = pa.FixedShapeTensorArray.from_numpy_ndarray(STREAM.features)
+    table = pa.table({"scores": STREAM.scores.tolist(), "embedding": tensor})
+    rows = relabel(save(table, tmp_path / "log.parquet"), "--classes", "c0,c1,c2")
     assert answers(rows) == engine_answers(STREAM)
 
 
@@ -54,6 +70,18 @@ def test_one_score_for_two_classes(tmp_path):
     table = pa.table({"score": stream.scores[:, 1], "features": stream.features.tolist()})
     rows = relabel(save(table, tmp_path / "log.jsonl"), "--classes", "c0,c1")
     assert answers(rows) == engine_answers(stream, scores=stream.scores[:, 1].astype(float))
+
+
+def test_one_score_is_never_taken_for_the_other_class(tmp_path):
+    path = save(pa.table({"score_spam": [0.9]}), tmp_path / "log.csv")
+    assert "Swap" in refusal("relabel", path, "--classes", "spam,ham")
+    assert relabel(path, "--classes", "ham,spam")[0]["streamcoco_label"] == "spam"
+
+
+def test_a_misspelled_key_for_links_gets_a_note(tmp_path):
+    path = save(table_of(STREAM[:2], cites=[[], ["00000"]]), tmp_path / "log.jsonl")
+    assert succeed("relabel", path, "--links", "cites").stderr == ""
+    assert "no row has links" in succeed("relabel", path, "--links", "cite").stderr
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -99,30 +127,58 @@ def test_ovo_side_features_links_and_proportions(tmp_path, suffix):
     assert answers(rows) == engine_answers(STREAM, config, **inputs)
 
 
-@pytest.mark.parametrize("kind", ["seconds", "text", "timestamps"])
-def test_timestamps(tmp_path, kind):
-    seconds = 1.7e9 + np.arange(COUNT)
-    moments = [datetime.datetime.fromtimestamp(second, datetime.UTC) for second in seconds]
-    times = {"seconds": seconds, "text": [m.isoformat() for m in moments], "timestamps": moments}
-    suffix = ".parquet" if kind == "timestamps" else ".csv"
-    path = save(table_of(STREAM, at=times[kind]), tmp_path / f"log{suffix}")
-    expected = engine_answers(STREAM, Config(max_age_seconds=50), timestamps=seconds)
-    assert answers(relabel(path, "--timestamp", "at", "--max-age", 50)) == expected
+SECONDS = 1.7e9 + np.arange(COUNT)
+MOMENTS = [datetime.datetime.fromtimestamp(second, datetime.UTC) for second in SECONDS]
+DAY_FIRST = "%d/%m/%Y %H:%M:%S"
+
+
+@pytest.fixture(scope="module")
+def aged():
+    expected = engine_answers(STREAM, Config(max_age_seconds=50.5), timestamps=SECONDS)
     assert expected != engine_answers(STREAM)
+    return expected
 
 
-def test_a_date_that_could_be_read_two_ways_is_refused(tmp_path):
-    path = save(table_of(STREAM[:1], at=["01/02/2024"]), tmp_path / "log.csv")
-    assert "line 2, column 'at'" in refusal("relabel", path, "--timestamp", "at")
+@pytest.mark.parametrize(
+    ("times", "suffix", "time_format"),
+    [
+        (SECONDS, ".csv", None),
+        (MOMENTS, ".parquet", None),
+        ([moment.isoformat() for moment in MOMENTS], ".jsonl", None),
+        ([f"{moment:%Y/%m/%d %H:%M:%S}" for moment in MOMENTS], ".csv", None),
+        ([moment.strftime(DAY_FIRST) for moment in MOMENTS], ".csv", DAY_FIRST),
+        ((SECONDS * 1000).astype(int), ".jsonl", "ms"),
+        (SECONDS / 86_400 + 25_569, ".csv", "days"),
+        (np.arange(COUNT) + 40_000, ".csv", "s"),
+    ],
+    ids=range(8),
+)
+def test_timestamps(tmp_path, aged, times, suffix, time_format):
+    path = save(table_of(STREAM, at=times), tmp_path / f"log{suffix}")
+    flags = ["--timestamp", "at", "--max-age", 50.5]
+    if time_format:
+        message = refusal("relabel", path, *flags)
+        assert "column 'at'" in message
+        assert "--time-format" in message
+        flags += ["--time-format", time_format]
+    assert answers(relabel(path, *flags)) == aged
 
 
-def test_calibration(tmp_path):
+def test_calibration(tmp_path, monkeypatch):
     held, live = STREAM[:100], STREAM[100:]
     engine = Relabeler(STREAM.classes)
     engine.calibrate(scores=held.scores, features=held.features.astype(float), labels=held.labels)
+    taught, calibrate = [], Relabeler.calibrate
+
+    def watched(engine, **rows):
+        taught.append(rows["labels"])
+        return calibrate(engine, **rows)
+
+    monkeypatch.setattr(Relabeler, "calibrate", watched)
     calibration = save(table_of(held), tmp_path / "held.parquet")
     rows = relabel(save(table_of(live), tmp_path / "log.csv"), "--calibration", calibration)
-    assert answers(rows) == engine_answers(live, engine=engine) != engine_answers(live)
+    assert answers(rows) == engine_answers(live, engine=engine)
+    assert taught == [held.labels]
 
 
 def test_the_label_column_is_read_only_as_feedback(tmp_path):

@@ -105,6 +105,11 @@ def test_csv_lines_pass_through_unchanged(tmp_path):
     assert [line.rsplit(",", 4)[0] for line in output.splitlines()] == text.splitlines()
 
 
+def test_an_output_named_json_gets_json_lines(tmp_path):
+    succeed("relabel", save(table_of(STREAM[:1]), tmp_path / "log.csv"), "-o", tmp_path / "a.json")
+    assert json.loads((tmp_path / "a.json").read_text())["id"] == "00000"
+
+
 def test_json_lines_pass_through_unchanged(tmp_path):
     records = [
         '{"id": "007", "score_a": 0.50, "score_b": 0.5, "x": 1.10, "when": "2024-01-02", "o": {}}',

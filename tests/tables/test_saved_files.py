@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's result, or a message that names the cause."""
 
+import os
 import re
 
 import pytest
@@ -155,6 +156,12 @@ def test_a_bad_json_line_is_named(tmp_path, line, parts):
         (["--classes", "cat,fox"], "--classes"),
         (["--encoding", "hex"], "--encoding"),
         (["--max-age", "5"], "--timestamp"),
+        (["--timestamp", "note", "--time-format", "weeks"], "--time-format"),
+        (["--timestamp", "note", "--time-format", "%d %d"], "does not fit"),
+        (["--feedback", "note", "--label", "id"], "same column"),
+        (["--classes-file", os.devnull], "no class"),
+        (["--max-wait", "nan"], "--max-wait"),
+        (["-", "--calibration", "-"], "only once"),
         (["--calibration", "missing.csv"], "no such file"),
         (["-o", "no/such/folder.csv"], "cannot be written"),
         (["--nonsense"], "--nonsense"),

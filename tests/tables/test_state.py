@@ -105,11 +105,6 @@ def test_a_damaged_or_newer_state_is_refused(tmp_path, state):
 
 
 def test_a_version_1_state_opens(tmp_path):
-    """Never make these files again: users have states like this one.
-
-    streamcoco relabel day-1.csv -o day-1-relabeled.csv --state version-1.state \\
-        --stream tenant --window 32
-    """
     state = shutil.copy(FIXTURES / "version-1.state", tmp_path)
     flags = ["-o", tmp_path / "out.csv", "--state", state, "--stream", "tenant"]
     text = (FIXTURES / "day-1.csv").read_text()
@@ -117,7 +112,7 @@ def test_a_version_1_state_opens(tmp_path):
     (tmp_path / "day-2.csv").write_text(f"{text}{new_row}\n")
     succeed("relabel", tmp_path / "day-2.csv", *flags)
     *repeated, new = load(tmp_path / "out.csv")
-    assert repeated == load(FIXTURES / "day-1-relabeled.csv")
+    assert repeated == load(FIXTURES / "version-1-relabeled.csv")
     assert new["id"] == "new"
     (tmp_path / "day-2.csv").write_text(text.replace("00000,", "00001,"))
     assert "with other values" in refusal("relabel", tmp_path / "day-2.csv", *flags)
