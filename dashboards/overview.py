@@ -41,30 +41,37 @@ def _verdict() -> list[Panel]:
             "The model's accuracy on the sampled feedback of the time range.",
             accuracy("base", RANGE),
             unit="percentunit",
-        ),
+        ).span(3),
         figure(
             "With streamcoco",
             "The accuracy of the answers served, on the same feedback.",
             accuracy("streamcoco", RANGE),
             unit="percentunit",
-        ),
+        ).span(3),
         figure(
             "Gain",
             "The accuracy of the engine's choices, served or held back, less the model's.",
             gain(RANGE),
             unit="percentunit",
-        ),
+        ).span(3),
         figure(
             "Samples",
             "The sampled labels behind these figures.",
             increase("feedback_total", RANGE),
             unit="short",
-        ),
+        ).span(3),
         state(
             "Changes are",
             "Whether the engine's changes reach callers now. With several streams, the worst case.",
             f"2 * ({gauge('guard_active', combine='max')} > 0) or {gauge('shadow', combine='max')}",
             {0: ("Served", "green"), 1: ("In shadow", "blue"), 2: ("Held by guard", "orange")},
+        ),
+        state(
+            "Service",
+            "Whether every server is reachable, is ready, has all its shards and can write.",
+            'min(up{job="streamcoco"} == 0 or streamcoco_ready * streamcoco_store_healthy '
+            "* (streamcoco_shards_down == bool 0))",
+            {0: ("Failing", "red"), 1: ("Up", "green")},
         ),
     ]
 

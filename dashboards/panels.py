@@ -11,6 +11,17 @@ from grafana_foundation_sdk.models import dashboard as models
 DATASOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 TAG = "streamcoco"
 
+# By legend. Grafana's own palette would paint "Model alone" green and "Broken" yellow.
+_COLORS = {
+    "Model alone": "gray",
+    "With streamcoco": "blue",
+    "Gain": "blue",
+    "Low": "gray",
+    "High": "gray",
+    "Fixed": "green",
+    "Broken": "red",
+}
+
 Panel = stat.Panel | timeseries.Panel
 
 
@@ -100,7 +111,7 @@ def chart(
         prometheus.Dataquery().ref_id(letter).expr(query).legend_format(legend).range()
         for letter, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False)
     ]
-    return (
+    panel = (
         timeseries.Panel()
         .title(title)
         .description(description)
@@ -123,6 +134,10 @@ def chart(
         .span(width)
         .height(8)
     )
+    for legend in filter(_COLORS.__contains__, queries):
+        color = models.FieldColor(models.FieldColorModeId.FIXED, fixed_color=_COLORS[legend])
+        panel.override_by_name(legend, [models.DynamicConfigValue("color", color)])
+    return panel
 
 
 def _label_variable(label: str, title: str, selector: str) -> dashboard.QueryVariable:

@@ -16,9 +16,9 @@ from streamcoco.demo.digits import CLASSES, TRAINING_ROWS, Predictions, predict_
 from streamcoco.serving.launcher import LocalServer
 
 _BATCH = 32
-_WATCH_BATCH = 4
-_WATCH_ITEMS_PER_SECOND = 16
-_FEEDBACK_SHARE = 1 / 3
+_WATCH_BATCH = 5
+_WATCH_ITEMS_PER_SECOND = 20
+_FEEDBACK_SHARE = 0.5
 _FEEDBACK_DELAY = 8  # Batches.
 
 
@@ -58,15 +58,18 @@ def run_demo(*, watch: bool) -> None:
         f"[bold]streamcoco gets:[/] its probabilities and the pixels of the other "
         f"{len(predictions):,} images,\nin random order, {_BATCH} a call. No true labels, and "
         "default settings.\n"
-        "Starting the service. The first start compiles its kernels, which can take a few minutes."
+        "Starting the service. The first start compiles its kernels, which takes a minute or so."
     )
-    with LocalServer() as server, Client(server.url, stream="digits", classes=CLASSES) as client:
-        tally, started = Tally(), time.perf_counter()
-        for batch in track(predictions.batches(_BATCH), "Streaming", console=console):
-            tally.relabel(client, batch)
-        console.print(_summary(tally, time.perf_counter() - started))
+    with LocalServer() as server:
+        with Client(server.url, stream="unlabelled", classes=CLASSES) as client:
+            tally, started = Tally(), time.perf_counter()
+            for batch in track(predictions.batches(_BATCH), "Streaming", console=console):
+                tally.relabel(client, batch)
+            console.print(_summary(tally, time.perf_counter() - started))
+            client.delete()
         if watch:
-            _watch(client, server.url, console)
+            with Client(server.url, stream="digits", classes=CLASSES) as client:
+                _watch(client, server.url, console)
 
 
 def _summary(tally: Tally, seconds: float) -> Table:
@@ -101,7 +104,8 @@ def _watch(client: Client, url: str, console: Console) -> None:
 def stream_round(client: Client, predictions: Predictions, ticks: Iterator[object]) -> Tally:
     """Send one batch for each tick, with late feedback for a sample of the items."""
     # An earlier copy of an image would be its nearest neighbour, and might bring its true label.
-    client.reset()
+    if client.streams():
+        client.reset()
     random, tally, answered = np.random.default_rng(0), Tally(), deque[Predictions]()
     for batch, _ in zip(predictions.batches(_WATCH_BATCH), ticks, strict=False):
         tally.relabel(client, batch)

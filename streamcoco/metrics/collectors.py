@@ -81,10 +81,10 @@ class _WindowExport:
         series: list[tuple[catalog.Metric, Labels, float]] = [
             (metric, *each) for metric in catalog.ENGINE for each in _series(metric, stats)
         ]
-        for metric in catalog.CLASSES:
-            if (values := metric.read(stats)) is not None:
+        for per_class in catalog.CLASSES:
+            if (values := per_class.read(stats)) is not None:
                 series += [
-                    (metric, {"class": str(stats.classes[column])}, values[column])
+                    (per_class, {"class": str(stats.classes[column])}, values[column])
                     for column in sorted(self.columns)
                 ]
         for metric, own_labels, value in series:

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -9,18 +10,22 @@ import httpx
 import psutil
 import pytest
 
+from streamcoco.client import Client
 from streamcoco.demo.digits import CLASSES, TRAINING_ROWS, predict_digits
 from streamcoco.demo.run import stream_round
-from tests.support.server import Server, eventually
+from tests.support.server import eventually
 
 
 @contextmanager
 def demo(*arguments, cwd):
-    """The running command. Afterwards, the service that it started must be gone."""
+    """The running command. Afterwards, its service and its temporary files must be gone."""
     command = [sys.executable, "-m", "streamcoco", "demo", *arguments]
-    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, encoding="utf-8") as process:
+    options = {"cwd": cwd, "env": os.environ | {"TMPDIR": str(cwd)}, "encoding": "utf-8"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
         try:
-            children = eventually(psutil.Process(process.pid).children)
+            eventually(lambda: list(cwd.glob("*/*/")))  # The service has made its own folder.
+            children = psutil.Process(process.pid).children(recursive=True)
+            assert children
             yield process
         finally:
             process.kill()
@@ -48,28 +53,32 @@ def test_it_shows_a_gain_and_ends_by_itself(tmp_path):
     assert speed > 0
 
 
-def test_watching_feeds_the_live_page_until_ctrl_c(tmp_path):
-    with demo("--watch", cwd=tmp_path) as process:
-        url = next(line for line in process.stdout if "Live page" in line).split()[-1]
-
-        def has_feedback():
-            window = httpx.get(f"{url}/data", trust_env=False, timeout=60).json()["window"]
-            return window and 0 < window["feedback"] < window["items"] < 1000
-
-        eventually(has_feedback)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(120) == 0
-
-
 def test_sigterm_while_the_service_starts_leaves_nothing(tmp_path):
     with demo(cwd=tmp_path) as process:
         process.terminate()
         assert process.wait(120) == 128 + signal.SIGTERM
 
 
-def test_a_round_gains_nothing_from_the_one_before():
+@pytest.fixture(scope="module")
+def live_page(tmp_path_factory):
+    """The address that `--watch` prints. Ctrl-C must then end it cleanly."""
+    with demo("--watch", cwd=tmp_path_factory.mktemp("watch")) as process:
+        yield next(line for line in process.stdout if "Live page" in line).split()[-1]
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 0
+
+
+def test_watching_feeds_the_live_page(live_page):
+    def has_feedback():
+        window = httpx.get(f"{live_page}/data", trust_env=False, timeout=60).json()["window"]
+        return window and 0 < window["feedback"] < window["items"] < 1000
+
+    eventually(has_feedback)
+
+
+def test_a_round_gains_nothing_from_the_one_before(live_page):
     predictions = predict_digits(seed=1).batches(300)[0]
-    with Server() as server, server.client(stream="digits", classes=CLASSES) as client:
+    with Client(live_page.removesuffix("/dashboard"), stream="rounds", classes=CLASSES) as client:
         client.relabel(scores=predictions.scores, features=predictions.pixels, ids=predictions.ids)
         client.feedback(predictions.ids, predictions.truth)
         first, second = (stream_round(client, predictions, repeat(None)) for _ in range(2))

@@ -4,23 +4,16 @@ from dataclasses import replace
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from dashboards.browser import chromium
 from streamcoco.serving.dashboard.history import quantile
 from tests.support.data import digits
-from tests.support.monitoring import program, stream_with_feedback
+from tests.support.monitoring import stream_with_feedback
 from tests.support.server import Server
 
 TOKEN = "page-secret"
 MARKUP = "<b>x</b>"
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 
 expect.set_options(timeout=60_000)
 
@@ -35,8 +28,8 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -86,6 +79,35 @@ def test_it_shows_the_tests_own_count_and_updates_live(page, server):
     expect(page.locator("#accuracy-chart canvas")).to_be_visible()
 
 
+def test_sources_of_evidence_keep_the_engines_names(page, server):
+    data = digits()[:600]
+    with server.client(classes=data.classes) as client:
+        client.relabel(scores=data.scores, features=data.features, side_features=data.features)
+        (version,) = client.describe()["versions"]
+    sources = list(version["stats"]["trust"])
+    expect(page.locator("#trust dt")).to_have_text(sources)
+    expect(page.locator("#changes .chip").first).to_be_visible()
+    chips = page.locator("#changes .chip").all_inner_texts()
+    assert {chip.rpartition(" ")[0] for chip in chips} <= set(sources)
+
+
+def test_the_verdict_claims_only_what_an_interval_shows(page):
+    def headline(recent, overall, **state):
+        def gain(low, high):
+            return {"samples": 100, "gain": (low + high) / 2, "gain_low": low, "gain_high": high}
+
+        view = {"recent": gain(*recent), "overall": gain(*overall), **state}
+        return page.evaluate("view => verdictOf(view)[1]", view)
+
+    better, worse, unclear = (0.01, 0.05), (-0.05, -0.01), (-0.01, 0.05)
+    assert headline(better, worse) == "streamcoco is helping"
+    assert headline(worse, better) == "streamcoco is doing harm"
+    assert headline(worse, worse, shadow=True, guard_active=True) == "streamcoco would do harm"
+    assert headline(unclear, better) == "A gain in the long run"
+    assert headline(unclear, worse) == "A loss in the long run"
+    assert headline(unclear, unclear) == "No clear difference yet"
+
+
 def test_names_stay_text(page, server):
     data = replace(digits(), classes=[MARKUP, *(f"{MARKUP}{digit}" for digit in range(1, 10))])
     with server.client(stream=MARKUP, model_version=MARKUP, classes=data.classes) as client:
@@ -106,6 +128,15 @@ def test_a_chosen_stream_in_shadow_mode_shows_what_would_be_gained(page, server)
     expect(page.locator("#headline")).to_have_text("streamcoco would help")
     page.reload()
     expect(page.locator("#after-title")).to_have_text("If changes were served")
+
+
+def test_it_shows_the_guard_when_feedback_says_that_changes_do_harm(page, server):
+    data = digits()
+    with server.client(stream="harmed", classes=data.classes) as client:
+        answers = client.relabel(scores=data.scores, features=data.features)
+        client.feedback(answers.ids, answers.base_labels)  # The model was always right.
+    expect(page.locator("#headline")).to_have_text("The guard is on")
+    expect(page.locator("#tiles")).to_contain_text(f"0 / {answers.changed.sum()}")
 
 
 def test_it_says_when_the_service_stops_answering_and_recovers(page):

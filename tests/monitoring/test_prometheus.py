@@ -20,7 +20,7 @@ from tests.support.monitoring import (
     promtool,
     stream_with_feedback,
 )
-from tests.support.server import Server, eventually, free_port
+from tests.support.server import ROOT, Server, eventually, free_port
 
 TOKEN = "scrape-secret"
 VARIABLES = {"stream": "digits", "model_version": ".*"}
@@ -71,9 +71,10 @@ class Prometheus:
         query = f"timestamp(up == 1) > {time.time() + 1} and up == 1"
         eventually(lambda: self.values(query))
 
-    def panel(self, title, target=0):
+    def panel(self, title, target=0, **variables):
         panel = next(panel for panel in grafana_panels() if panel["title"] == title)
-        return self.values(Template(panel["targets"][target]["expr"]).substitute(VARIABLES))
+        query = Template(panel["targets"][target]["expr"]).substitute(VARIABLES | variables)
+        return self.values(query)
 
 
 @pytest.fixture(scope="module")
@@ -110,10 +111,11 @@ def counts(server, prometheus):
 
 
 @pytest.mark.usefixtures("counts")
-def test_every_panel_query_returns_numbers(prometheus):
+@pytest.mark.parametrize("stream", ["digits", ".*"])
+def test_every_panel_query_returns_numbers(prometheus, stream):
     for panel in grafana_panels():
         for number in range(len(panel["targets"])):
-            values = prometheus.panel(panel["title"], number)
+            values = prometheus.panel(panel["title"], number, stream=stream)
             assert values, (panel["title"], number)
             assert all(map(math.isfinite, values)), (panel["title"], number, values)
 
@@ -125,8 +127,16 @@ def test_the_panels_show_the_tests_own_count(prometheus, counts):
     assert prometheus.panel("With streamcoco") == pytest.approx([served])
     assert prometheus.panel("Gain") == pytest.approx([served - base])
     assert prometheus.panel("Verdict") == [1]
+    assert prometheus.panel("Changes are") == [0]
     for name in ("fixed", "broken"):
         assert prometheus.values(f'streamcoco_{name}_total{{stream="digits"}}') == [counts[name]]
+
+
+def test_the_query_in_the_docs_gives_the_same_accuracy(prometheus, counts):
+    docs = (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8")
+    query = re.search(r"```promql(.*?)```", docs, re.DOTALL)[1].replace("orders", "digits")
+    expected = [counts[source] / counts["samples"] for source in ("base", "served")]
+    assert sorted(prometheus.values(query)) == pytest.approx(expected)
 
 
 def test_the_interval_in_promql_is_the_engines(prometheus, counts):
@@ -156,3 +166,20 @@ def test_every_metric_is_exported_and_passes_promtool(server):
     promtool("check", "metrics", text=ours)
     declared = {(each.name, each.kind) for each in catalog.ALL if each != catalog.PLUGIN_FALLBACKS}
     assert sorted(re.findall(r"# TYPE (\w+) (\w+)", ours)) == sorted(declared)
+
+
+@pytest.mark.usefixtures("counts")
+def test_an_outage_shows_and_a_restart_adds_nothing_to_accuracy(server, prometheus):
+    before = prometheus.panel("With streamcoco")
+    eventually(lambda: prometheus.panel("Service") == [1])
+    server.kill()
+    eventually(lambda: prometheus.panel("Service") == [0])
+    eventually(lambda: prometheus.values('ALERTS{alertname="StreamcocoDown"}'))
+
+    server.start()
+    with server.client(stream="digits") as client:
+        client.flush()  # Any call brings a stored stream back into memory.
+    prometheus.wait_for_a_new_scrape()
+    assert prometheus.panel("Service") == [1]
+    assert prometheus.panel("With streamcoco") == pytest.approx(before)
+    assert prometheus.values('max(resets(streamcoco_feedback_total{stream="digits"}[1h]))') == [0]

@@ -17,7 +17,7 @@ _SCRIPTS = ("vendor/uPlot.iife.min.js", "format.js", "charts.js", "panels.js", "
 
 
 def page(status_code: int = 200) -> Response:
-    html, policy = _document()
+    html, policy = _document(status_code)
     headers = {"Content-Security-Policy": policy, "Cache-Control": "no-store"}
     if status_code == 401:
         headers["WWW-Authenticate"] = "Bearer"
@@ -25,13 +25,14 @@ def page(status_code: int = 200) -> Response:
 
 
 @cache
-def _document() -> tuple[str, str]:
+def _document(status_code: int) -> tuple[str, str]:
     style, script = _read(*_STYLES), _read(*_SCRIPTS)
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
     )
-    return Template(_read("page.html")).substitute(style=style, script=script), policy
+    html = Template(_read("page.html")).substitute(style=style, script=script, status=status_code)
+    return html, policy
 
 
 def _read(*names: str) -> str:

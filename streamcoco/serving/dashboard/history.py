@@ -37,7 +37,7 @@ class History:
     """It runs on through a reset of the stream, with a gap in accuracy."""
 
     def __init__(self) -> None:
-        self.points = deque[Point](maxlen=POINTS)
+        self._points = deque[Point](maxlen=POINTS)
         self._counts = deque[_Counts](maxlen=_SMOOTHING + 1)
 
     def record(self, time: float, stream: StreamStatus, version: str) -> None:
@@ -56,7 +56,7 @@ class History:
         then = self._counts[0]
         seconds = now.time - then.time
         calls = [max(0, new - old) for new, old in zip(now.latencies, then.latencies, strict=True)]
-        self.points.append(
+        self._points.append(
             Point(
                 time,
                 *_accuracies(stats),
@@ -66,6 +66,14 @@ class History:
                 quantile(0.99, calls),
             )
         )
+
+    def columns(self, stats: Stats) -> dict[str, list[float | None]]:
+        """Each field of the points. The last accuracy is that of `stats`, as in the verdict."""
+        points = list(self._points)
+        if points:
+            base, served, proposed = _accuracies(stats)
+            points[-1] = points[-1]._replace(base=base, served=served, proposed=proposed)
+        return {name: [getattr(point, name) for point in points] for name in Point._fields}
 
 
 def quantile(share: float, counts: list[int]) -> float | None:

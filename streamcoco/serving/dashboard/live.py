@@ -13,7 +13,7 @@ from starlette.responses import Response
 from streamcoco.host import Host
 from streamcoco.host.status import HostStatus, StreamStatus
 from streamcoco.metrics import ServingMetrics
-from streamcoco.serving.dashboard.history import History, Point
+from streamcoco.serving.dashboard.history import History
 from streamcoco.serving.dashboard.view import window_view
 
 _SAMPLE_SECONDS = 2.0
@@ -85,16 +85,15 @@ class Dashboard:
                 },
                 "streams": sorted(windows),
                 "window": key and window_view(windows[key], key[1]),
-                "history": key and self._columns(key),
+                "history": key and self._columns(key, windows[key]),
             }
         )
 
-    def _columns(self, key: Key) -> dict[str, list[float | None]]:
+    def _columns(self, key: Key, stream: StreamStatus) -> dict[str, list[float | None]]:
         with self._lock:
             if key not in self._watched:
                 self._watched.append(key)
-            points = list(self._histories.get(key, History()).points)
-        return {name: [getattr(point, name) for point in points] for name in Point._fields}
+            return self._histories.get(key, History()).columns(stream.versions[key[1]])
 
 
 def _windows(status: HostStatus) -> dict[Key, StreamStatus]:

@@ -17,7 +17,6 @@ class Chart {
       grid: { stroke: () => color("line"), width: 1 },
       ticks: { show: false },
     };
-    const clock = (time) => new Date(1000 * time).toLocaleTimeString("en-GB");
     // Away from the cursor, the legend gives the latest value.
     const legendValue = (plot, value, series, index) => {
       const shown = index == null ? plot.data[series]?.at(-1) : value;
@@ -27,6 +26,7 @@ class Chart {
       ...this.size(),
       padding: [10, 24, 0, 0],
       cursor: { y: false, drag: { x: false }, sync: { key: "time" } },
+      legend: { markers: { stroke: (_, series) => `var(--${lines[series - 1]?.[2]})` } },
       scales: {
         x: { range: (_, first, last) => [Math.min(first, last - SHORTEST_SPAN_SECONDS), last] },
         y: { range },
@@ -91,7 +91,7 @@ function makeCharts() {
       lines: [["median_seconds", "Median", "accent"], ["p99_seconds", "99th percentile", "warn"]],
       format: duration,
       range: fromZero,
-      waiting: "No recent calls.",
+      waiting: "Latency is drawn after a few seconds of calls.",
     }),
   ];
 }

@@ -9,6 +9,7 @@ const percent = (share, digits = 1) => (share == null ? NONE : `${(100 * share).
 const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}`;
 const points = (share) => signed(100 * share);
 const rounded = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+const clock = (time) => new Date(1000 * time).toLocaleTimeString("en-GB");
 const duration = (seconds) => (seconds < 1 ? `${rounded(1000 * seconds)} ms` : `${rounded(seconds)} s`);
 
 function element(tag, className, ...children) {

@@ -46,6 +46,7 @@ function show({ server, streams, window: view, history: past }) {
   showTiles(view, server);
   showClasses(view);
   showChanges(view);
+  showTrust(view);
   charts ??= makeCharts();
   for (const chart of charts) chart.show({ ...past, after: view.shadow ? past.proposed : past.served });
 }
@@ -95,4 +96,6 @@ byId("streams").addEventListener("change", (event) => {
   poll();
 });
 
-poll();
+// A request that is sure to be refused would only add to the count of refusals.
+if (document.body.dataset.status === "401" && !(TOKEN_KEY in sessionStorage)) askForToken();
+else poll();

@@ -45,7 +45,7 @@ function showVerdict(view) {
     "base-accuracy": percent(recent?.base),
     "after-title": isHeldBack(view) ? "If changes were served" : "With streamcoco",
     "after-accuracy": percent(isHeldBack(view) ? recent?.proposed : recent?.streamcoco),
-    "gain-title": unserved ? "Gain with every change" : "Gain, points",
+    "gain-title": unserved ? "Gain if all were served" : "Gain, points",
     gain: recent ? points(recent.gain) : NONE,
     interval: recent ? `95%: ${points(recent.gain_low)} to ${points(recent.gain_high)}` : "",
   };
@@ -57,8 +57,8 @@ function health(view, server) {
   if (!server.store_healthy) return ["Not saving", "the last write failed", "bad"];
   if (server.shards_down) return ["Degraded", `${plural(server.shards_down, "shard")} down`, "bad"];
   if (!server.ready) return ["Not ready", "calls are refused", "bad"];
-  const saving = server.durable ? "state is saved" : "in memory only";
-  return ["Up", `${saving}, ${count(view.queued_calls)} queued`, "good"];
+  if (view.queued_calls) return ["Up", `${plural(view.queued_calls, "call")} queued`, "good"];
+  return ["Up", server.durable ? "state is saved" : "in memory only", "good"];
 }
 
 function guard(view) {
@@ -77,7 +77,7 @@ function showTiles(view, server) {
     ["Items", count(view.items), `window ${percent(view.window_items / view.window_capacity, 0)} full`],
     [view.shadow ? "Would change" : "Changed", count(changes), ofItems(changes)],
     ["Feedback", count(view.feedback), ofItems(view.feedback) + unknown],
-    ["Fixed / broken", `${count(fixed)} / ${count(broken)}`, "changes, by all feedback"],
+    ["Fixed / broken", `${count(fixed)} / ${count(broken)}`, "in all feedback"],
     ["Guard", ...guard(view)],
     ["Refused calls", count(refusalCount(server)), refusalReasons(server)[0] ?? plural(view.fallbacks, "fallback")],
     ["Service", ...health(view, server)],
@@ -128,7 +128,7 @@ function showClasses(view) {
 
 function showChanges(view) {
   const chip = ([source, nats]) =>
-    element("span", `chip ${nats > 0 ? "for" : "against"}`, `${source.replaceAll("_", " ")} ${signed(nats)}`);
+    element("span", `chip ${nats > 0 ? "for" : "against"}`, `${source} ${signed(nats)}`);
   const row = (change) => {
     const strongest = Object.entries(change.contributions)
       .filter(([, nats]) => Math.abs(nats) >= 0.05)
@@ -138,14 +138,21 @@ function showChanges(view) {
     const unserved = change.served ? [] : [element("small", "", " not served")];
     return element(
       "tr", "",
+      element("td", "was optional", clock(change.time)),
       element("td", "", clipped(change.id, "id")),
       element("td", "", clipped(change.base_label, "was"), " → ", clipped(change.label, "now"), ...unserved),
-      element("td", "", change.neighbors ? `${change.agreeing} of ${change.neighbors} agree` : NONE),
+      element("td", "optional", change.neighbors ? `${change.agreeing} of ${change.neighbors} agree` : NONE),
       element("td", "", ...strongest.map(chip)),
     );
   };
   byId("changes").replaceChildren(...view.changes.map(row));
   byId("no-changes").hidden = view.changes.length > 0;
+}
+
+function showTrust(view) {
+  const entry = ([source, weight]) =>
+    element("div", weight ? "" : "ignored", element("dt", "", source), element("dd", "", weight.toFixed(2)));
+  byId("trust").replaceChildren(...Object.entries(view.trust).map(entry));
 }
 
 function showEmpty(server, root, hasToken) {
