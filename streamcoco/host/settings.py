@@ -72,8 +72,10 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
-        for name in self.streams:
+        for name, stream in self.streams.items():
             require_name("A stream's name", name)
+            if stream.split > 1:
+                require_name("A split stream's name, with #N,", f"{name}#{stream.split - 1}")
         if self.defaults.split != 1:
             raise InputError("split belongs to one stream. Move it to that stream's own table.")
 

@@ -30,6 +30,7 @@ from tests.support.hosts import (
     stats,
     wait_for,
 )
+from tests.support.isolated import obstacle
 
 
 def edit(folder, statement):
@@ -200,5 +201,9 @@ def test_a_commit_is_all_or_nothing_and_large_snapshots_are_whole(tmp_path, monk
 
 
 def test_a_full_disk_refuses_calls_and_loses_nothing(tmp_path):
-    mount = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$1" -m tests.host.full_disk "$0"'
-    subprocess.run(["unshare", "-rm", "sh", "-c", mount, tmp_path, sys.executable], check=True)
+    mount = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"'
+    on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if cause := obstacle([*on_small_disk, "true"]):
+        pytest.skip(f"A small file system cannot be mounted here: {cause}")
+    command = [sys.executable, "-m", "tests.host.full_disk", tmp_path]
+    subprocess.run([*on_small_disk, *command], check=True)

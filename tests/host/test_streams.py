@@ -14,6 +14,7 @@ from streamcoco.host.errors import (
 from tests.support.hosts import (
     DATA,
     WINDOW,
+    facts,
     feedback,
     ids,
     items,
@@ -197,6 +198,12 @@ def test_an_aged_window_is_flushed_without_timestamps_or_further_calls(start):
     host = start(max_age_seconds=0.2)
     relabel(host, 0, 5)
     assert wait_for(lambda: results(host).ids) == ids(0, 5)
+
+
+def test_a_retry_is_recognised_although_the_host_stamps_it_later(start):
+    host = start(max_age_seconds=600)
+    assert facts(relabel(host, 0, 5)) == facts(relabel(host, 0, 5))
+    assert stats(host).items == 5
 
 
 def test_an_aged_window_is_flushed_from_the_store_too(start, tmp_path):
