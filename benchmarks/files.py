@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -108,15 +107,10 @@ def measure_memory(rows: int) -> bool:
     }
     print(f"\n| peak memory, MiB | {rows:,} rows | {10 * rows:,} rows | ratio |\n|---|--:|--:|--:|")
     is_met = True
-    with ThreadPoolExecutor(2) as pool:
-        peaks = {
-            name: [pool.submit(peak_megabytes, part, *rest) for part in (whole[:rows], whole)]
-            for name, (whole, *rest) in cases.items()
-        }
-        for name, futures in peaks.items():
-            small, large = (future.result() for future in futures)
-            print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.2f} |", flush=True)
-            is_met &= large / small <= MOST_GROWTH
+    for name, (whole, *rest) in cases.items():
+        small, large = (peak_megabytes(part, *rest) for part in (whole[:rows], whole))
+        print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.2f} |", flush=True)
+        is_met &= large / small <= MOST_GROWTH
     return is_met
 
 

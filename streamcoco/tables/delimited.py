@@ -92,16 +92,21 @@ class _Parser:
         opening = rb'(?:^|%s) *"' % mark if header.spaced else rb'"(?<![^%s]")' % mark
         # For each quoted field: its closing quote, and any stray character after that.
         self._quoted = re.compile(rb'%s%s("?)(?= *+([^%s\r\n]?))' % (opening, _QUOTED_REST, mark))
+        # The usual line: each of its quoted values is whole, and fills its field.
+        self._tidy = re.compile(
+            rb'(?:[^"]*+(?<![^%s])"%s"(?![^%s\r\n]))*+[^"]*+' % (mark, _QUOTED_REST, mark)
+        )
         self._padding = (
             re.compile(rb'(?:^|(?<=%s)) *("%s")?' % (mark, _QUOTED_REST)) if header.spaced else None
         )
 
     def parse(self, lines: Lines) -> Iterator[Block]:
         rows, starts = [], []
+        quotes, is_tidy = self._origin.quotes, self._tidy.fullmatch
         for line in lines:
             self._line += 1
             start = self._line
-            if self._open or (self._origin.quotes and b'"' in line):
+            if self._open or (quotes and b'"' in line and not is_tidy(line)):
                 if not self._closes_row(line):
                     continue
                 line, start, self._open = bytes(self._open), self._open_line, bytearray()

@@ -11,6 +11,7 @@ _NO_LABEL = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """What is left of a name without its letter case, outer spaces and style of word break."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
@@ -83,4 +84,5 @@ class ClassNames:
         """The class; None for a missing value; or the text, for a class that the model lacks."""
         if not text:
             return None
-        return self.find(text) or (None if fold(text) in _NO_LABEL else text.strip())
+        stranger = None if fold(text) in _NO_LABEL else unicodedata.normalize("NFC", text.strip())
+        return self.find(text) or stranger

@@ -17,6 +17,7 @@ _NUMBER = re.compile(r"[+-]?[\d ,']*\.?[\d,]*([eE][+-]?\d+)?")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 _SPREADSHEET_DAYS = (36_526, 73_051)  # The years 2000 to 2099.
 _MOST_SECONDS = 1e11  # The year 5138, or 1973 in milliseconds.
+_MISSING = "the time is missing. Fill it in, or remove the row."
 
 
 def read_times(block: Block, name: str, time_format: str | None, *, is_first: bool) -> Floats:
@@ -24,8 +25,7 @@ def read_times(block: Block, name: str, time_format: str | None, *, is_first: bo
     cells = block.column(name)
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         if cells.null_count:
-            row = cells.is_null().index(True).as_py()
-            raise block.error(row, name, "the time is missing. Fill it in, or remove the row.")
+            raise block.error(cells.is_null().index(True).as_py(), name, _MISSING)
         return cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
     if time_format in SECONDS_PER_UNIT:
         return read_matrix(block, [name])[:, 0] * SECONDS_PER_UNIT[time_format]
@@ -48,8 +48,9 @@ def _is_number(text: str) -> bool:
 
 def _parse(block: Block, name: str, pattern: str | None) -> Floats:
     seconds = np.empty(len(block))
-    for row, cell in enumerate(as_names(block.column(name))):
-        text = cell or ""
+    for row, text in enumerate(as_names(block.column(name))):
+        if not text:
+            raise block.error(row, name, _MISSING)
         try:
             if pattern:
                 moment = datetime.strptime(text, pattern)

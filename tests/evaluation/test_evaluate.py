@@ -122,6 +122,12 @@ def test_missing_and_foreign_labels(tmp_path):
     assert evaluate(numbered, "--classes", "0,1,2,3,4,5,6,7,8,9")["verdict"] == "gain"
 
 
+def test_a_foreign_label_is_one_class_however_its_accent_is_stored(tmp_path):
+    labels = ["caf\u00e9", "cafe\u0301", *TRUTH[2:]]
+    notes = evaluate(save(with_labels(labels), tmp_path / "log.csv"))["notes"]
+    assert notes[0].endswith("does not have: 'caf\u00e9'.")
+
+
 def test_repeated_rows_count_once(tmp_path, figures):
     table = table_of(STREAM)
     again = evaluate(save(pa.concat_tables([table, table[:500]]), tmp_path / "log.parquet"))

@@ -164,6 +164,12 @@ def test_timestamps(tmp_path, aged, times, suffix, time_format):
     assert answers(relabel(path, *flags)) == aged
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_missing_time_is_named(tmp_path, suffix):
+    path = save(table_of(STREAM, at=[*MOMENTS[:-1], None]), tmp_path / f"log{suffix}")
+    assert "column 'at': the time is missing" in refusal("relabel", path, "--timestamp", "at")
+
+
 def test_calibration(tmp_path, monkeypatch):
     held, live = STREAM[:100], STREAM[100:]
     engine = Relabeler(STREAM.classes)
