@@ -2,5 +2,6 @@
 
 from streamcoco.cluster.cluster_host import ClusterHost
 from streamcoco.cluster.deployment import start_shards
+from streamcoco.cluster.locator import find_shards
 
-__all__ = ["ClusterHost", "start_shards"]
+__all__ = ["ClusterHost", "find_shards", "start_shards"]

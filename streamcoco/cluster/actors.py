@@ -8,12 +8,14 @@ import asyncio
 import logging
 import os
 import secrets
+import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import ray
 
-from streamcoco.cluster.placement import Placement
+from streamcoco.cluster.locator import KEEPER, Layout
 from streamcoco.errors import InputError
 from streamcoco.host import HostError, HostStatus, Settings, StreamHost
 from streamcoco.host.errors import StoreError
@@ -23,6 +25,30 @@ from streamcoco.warmup import warm_up
 
 logger = logging.getLogger("streamcoco.cluster")
 
+_RESTART_SECONDS = 0.5  # Lets the log line out, and paces restarts while the store is broken.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What each actor starts from, the first time and after every crash."""
+
+    namespace: str
+    layout: Layout
+    settings: Settings
+
+    def publish(self) -> bytes:
+        """A small ticket for `fetch`, valid for as long as this process lives.
+
+        Ray cannot restart an actor whose arguments were over 100 KB, as settings can be, because
+        it frees them after the first start. A reference that was pickled is never freed.
+        """
+        return ray.cloudpickle.dumps(ray.put(self))
+
+    @staticmethod
+    def fetch(ticket: bytes) -> "Plan":
+        # A future, because `ray.get` warns of blocking an event loop that this never runs on.
+        return ray.cloudpickle.loads(ticket).future().result()
+
 
 class LeaseError(Exception):
     """The shard was replaced, or the keeper has restarted since the shard last read from it."""
@@ -31,10 +57,14 @@ class LeaseError(Exception):
 class Keeper:
     """Errors that callers should see are returned, because Ray wraps those that are raised."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, ticket: bytes) -> None:
         self._folder = folder
+        self._ticket = ticket
         self._store: SqliteStore | None = None
         self._leases: dict[int, str] = {}
+
+    def layout(self) -> Layout:
+        return Plan.fetch(self._ticket).layout
 
     def open(self) -> dict[str, float | None] | StoreError:
         try:
@@ -67,16 +97,14 @@ class KeptStore:
 
     durable = True
 
-    def __init__(self, keeper: Any, shard: int, placement: Placement) -> None:
+    def __init__(self, keeper: Any, shard: int, layout: Layout) -> None:
         self._keeper = keeper
-        # Futures, because `ray.get` warns of blocking an event loop that this code never runs on.
         lease = keeper.lease.options(max_task_retries=-1).remote(shard)
         self._lease, catalog = lease.future().result()
         if isinstance(catalog, StoreError):
-            raise catalog
-        self._catalog = {
-            name: due for name, due in catalog.items() if placement.shard_of(name) == shard
-        }
+            _restart(catalog)
+        shard_of = layout.placement.shard_of
+        self._catalog = {name: due for name, due in catalog.items() if shard_of(name) == shard}
 
     def catalog(self) -> dict[str, float | None]:
         return self._catalog
@@ -100,18 +128,27 @@ class KeptStore:
         try:
             outcome = self._keeper.call.remote(self._lease, method, *arguments).future().result()
         except ray.exceptions.RayError as error:
-            # Whether the write happened is unknown. Ray starts the shard again, from the store.
-            logger.error("The shard lost its store, and restarts: %s", error)
-            os._exit(1)
+            _restart(error)  # Whether the write happened is unknown.
         if isinstance(outcome, StoreError):
             raise outcome
         return outcome
 
 
+def _restart(cause: Exception) -> NoReturn:
+    """Ray restarts an actor that exits, but gives up on one whose constructor raises."""
+    logger.error("The shard lost its store, and restarts: %s", cause)
+    time.sleep(_RESTART_SECONDS)
+    os._exit(1)
+
+
 class Shard:
-    def __init__(self, number: int, placement: Placement, settings: Settings, keeper: Any) -> None:
+    def __init__(self, number: int, ticket: bytes) -> None:
+        plan = Plan.fetch(ticket)
+        keeper = ray.get_actor(KEEPER, plan.namespace)
+        if keeper.layout.options(max_task_retries=-1).remote().future().result() != plan.layout:
+            raise LeaseError  # Its server has gone, and this keeper belongs to the next one.
         warm_up()
-        self._host = StreamHost(settings, KeptStore(keeper, number, placement))
+        self._host = StreamHost(plan.settings, KeptStore(keeper, number, plan.layout))
 
     async def call(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Any:
         """The call's value, or its error."""

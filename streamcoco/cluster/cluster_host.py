@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from streamcoco.cluster import split
-from streamcoco.cluster.deployment import Locator
 from streamcoco.cluster.futures import gather
 from streamcoco.cluster.link import ShardLink
+from streamcoco.cluster.locator import Layout, Locator, NoShardsError
 from streamcoco.cluster.session import ray_session
 from streamcoco.errors import InputError
+from streamcoco.host.errors import UnavailableError
 from streamcoco.host.front import Front
 from streamcoco.host.status import HostStatus, StreamEntry
 
@@ -22,32 +23,33 @@ _SILENT_SECONDS = 5.0  # A shard that takes longer to report counts as down.
 
 
 class ClusterHost(Front):
-    """A `Host` in front of the shards that `start_shards` started and described in `locator`."""
+    """A `Host` in front of the shards that `locator` names. It follows them when they restart."""
 
     def __init__(self, locator: str) -> None:
         self._locator = Locator.parse(locator)
-        self._placement = self._locator.placement
-        self._session = ExitStack()
-        self._ray = self._session.enter_context(ray_session(self._locator.address))
-        self._shards = self._locator.shards(self._ray)
-        room = 2 * self._locator.max_queue_bytes  # A running shard refuses before this is full.
-        self._links = [ShardLink(self._ray, s, room, self.count_refusal) for s in self._shards]
         self._lock = threading.Lock()
         self._refusals = Counter[str]()
         self._closing = threading.Event()
-        self._reports: list[Any] = [None] * len(self._shards)
-        self._status = self._poll()
+        with ExitStack() as stack:
+            self._ray = stack.enter_context(ray_session(self._locator.address))
+            self._connect(*self._locator.find(self._ray))
+            self._status = self._poll()
+            self._session = stack.pop_all()
         self._poller = threading.Thread(target=self._keep_polling, daemon=True)
         self._poller.start()
 
     def submit(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Future[Any]:
+        placement, links = self._routes
+
+        def send(name: str, stream: str, arguments: tuple[Any, ...]) -> Future[Any]:
+            return links[placement.shard_of(stream)].send(name, stream, arguments)
+
         if name == "streams":
-            lists = [link.send(name, "", ()) for link in self._links]
-            return gather(lists, _join_entries)
-        if stream not in self._placement.splits:
-            return self._send(name, stream, arguments)
+            return gather([link.send(name, "", ()) for link in links], _join_entries)
+        if stream not in placement.splits:
+            return send(name, stream, arguments)
         try:
-            return split.submit(self._send, self._placement.parts(stream), name, arguments)
+            return split.submit(send, placement.parts(stream), name, arguments)
         except InputError as error:
             return self._refused(error)
 
@@ -60,13 +62,20 @@ class ClusterHost(Front):
 
     def close(self) -> None:
         self._closing.set()
-        for link in self._links:
-            link.close()
         self._poller.join()
+        self._disconnect()
         self._session.close()
 
-    def _send(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Future[Any]:
-        return self._links[self._placement.shard_of(stream)].send(name, stream, arguments)
+    def _connect(self, layout: Layout, shards: list[Any]) -> None:
+        room = 2 * layout.max_queue_bytes  # A running shard refuses before this is full.
+        links = [ShardLink(self._ray, shard, room, self.count_refusal) for shard in shards]
+        self._routes = layout.placement, links  # Replaced as one, while callers read them.
+        self._layout, self._shards = layout, shards
+        self._reports: list[Any] = [None] * len(shards)
+
+    def _disconnect(self) -> None:
+        for link in self._routes[1]:
+            link.close()
 
     def _keep_polling(self) -> None:
         cost = 0.0
@@ -74,6 +83,21 @@ class ClusterHost(Front):
             start = time.thread_time()
             self._status = self._poll()
             cost = time.thread_time() - start
+            if not self._status.ready:
+                self._follow()
+
+    def _follow(self) -> None:
+        """No shard answers. Their server may have stopped, or started new ones."""
+        try:
+            layout, shards = self._locator.find(self._ray)
+        except NoShardsError:
+            self._disconnect()  # So that calls are refused at once.
+        except UnavailableError:
+            pass
+        else:
+            if layout != self._layout:
+                self._disconnect()
+                self._connect(layout, shards)
 
     def _poll(self) -> HostStatus:
         for number, shard in enumerate(self._shards):
@@ -90,7 +114,7 @@ class ClusterHost(Front):
                 statuses.append(self._ray.get(report))
             except self._ray.exceptions.RayError:
                 continue
-        return _join_statuses(statuses, count, self._locator.durable)
+        return _join_statuses(statuses, count, self._layout.durable)
 
 
 def _join_entries(outcomes: list[Any]) -> list[StreamEntry] | Exception:

@@ -1,16 +1,15 @@
-"""Starts a cluster's actors, and tells fronts how to find them."""
+"""Starts and stops a cluster's actors."""
 
 import contextlib
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import msgspec
-
+from streamcoco.cluster.locator import KEEPER, Layout, Locator
 from streamcoco.cluster.placement import Placement
 from streamcoco.cluster.session import count_shards, ray_session
 from streamcoco.errors import InputError
@@ -20,25 +19,6 @@ from streamcoco.host.settings import Settings
 _START_SECONDS = 600  # A shard on a new machine compiles the kernels first.
 _STOP_SECONDS = 60
 _CONCURRENT_CALLS = 100_000  # The host's own queue sets the limit, and refuses past it.
-
-
-@dataclass(frozen=True)
-class Locator:
-    """All that a front needs to know."""
-
-    address: str
-    namespace: str
-    placement: Placement
-    max_queue_bytes: int
-    durable: bool
-
-    @staticmethod
-    def parse(text: str) -> "Locator":
-        return msgspec.json.decode(text, type=Locator)
-
-    def shards(self, ray: Any) -> list[Any]:
-        numbers = range(self.placement.shards)
-        return [ray.get_actor(f"shard-{number}", self.namespace) for number in numbers]
 
 
 @contextlib.contextmanager
@@ -58,51 +38,52 @@ def start_shards(
     with ray_session(address) as ray, contextlib.ExitStack() as stack:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        from streamcoco.cluster.actors import Keeper, Shard
+        from streamcoco.cluster.actors import Keeper, Plan, Shard
 
         splits = {name: each.split for name, each in settings.streams.items() if each.split > 1}
         placement = Placement(count_shards(ray, shards), splits)
-        context = ray.get_runtime_context()
-        shared = {"namespace": f"streamcoco-{secrets.token_hex(8)}", "max_restarts": -1}
-        folder = state or stack.enter_context(TemporaryDirectory(prefix="streamcoco-"))
-
-        here = NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False)
-        keeper_class = ray.remote(Keeper).options(
-            name="keeper", num_cpus=0, scheduling_strategy=here, **shared
+        locator = Locator.of_session(ray)
+        layout = Layout(
+            generation=secrets.token_hex(8),
+            placement=placement,
+            max_queue_bytes=settings.limits.max_queue_bytes,
+            durable=state is not None,
         )
-        keeper = keeper_class.remote(str(Path(folder).absolute()))
+        folder = state or stack.enter_context(TemporaryDirectory(prefix="streamcoco-"))
+        plan = Plan(locator.namespace, layout, _with_parts(settings, placement)).publish()
+        shared = {"namespace": locator.namespace, "max_restarts": -1}
+
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        keeper_class = ray.remote(Keeper).options(
+            name=KEEPER, num_cpus=0, scheduling_strategy=here, **shared
+        )
+        try:
+            keeper = keeper_class.remote(str(Path(folder).absolute()), plan)
+        except ray.exceptions.ActorAlreadyExistsError:
+            raise InputError(
+                f"Another server runs shards in the Ray namespace {locator.namespace!r}. Add "
+                "--join to share its streams, or set RAY_NAMESPACE to keep separate ones."
+            ) from None
         stack.callback(_stop, ray, [keeper])
-        _check_catalog(ray.get(keeper.open.remote()), placement)
 
         # Shards reserve half of the CPUs at most, so that those of a dead node find room.
         cpus = round(min(0.5, count_shards(ray, None) / (2 * placement.shards)), 3)
         shard_class = ray.remote(Shard).options
-        actors = [
-            shard_class(
-                name=f"shard-{number}",
-                num_cpus=cpus,
-                scheduling_strategy="SPREAD",
-                max_concurrency=_CONCURRENT_CALLS,
-                **shared,
-            ).remote(number, placement, _with_parts(settings, placement), keeper)
-            for number in range(placement.shards)
-        ]
-        stack.callback(_stop, ray, actors)
+        shared |= {"num_cpus": cpus, "max_concurrency": _CONCURRENT_CALLS}
         try:
+            _check_catalog(ray.get(keeper.open.remote()), placement)
+            actors = [
+                shard_class(name=name, scheduling_strategy="SPREAD", **shared).remote(number, plan)
+                for number, name in enumerate(layout.shard_names)
+            ]
+            stack.callback(_stop, ray, actors)
             ray.get([actor.process.remote() for actor in actors], timeout=_START_SECONDS)
         except ray.exceptions.RayError as error:
             raise UnavailableError(
                 f"The shards did not start. Every node needs this version of streamcoco, and the "
                 f"cluster needs free CPUs. {error}"
             ) from error
-        locator = Locator(
-            address=context.gcs_address,
-            namespace=str(shared["namespace"]),
-            placement=placement,
-            max_queue_bytes=settings.limits.max_queue_bytes,
-            durable=state is not None,
-        )
-        yield msgspec.json.encode(locator).decode()
+        yield str(locator)
 
 
 def _check_catalog(catalog: dict[str, float | None] | StoreError, placement: Placement) -> None:

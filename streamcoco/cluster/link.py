@@ -37,7 +37,7 @@ class ShardLink:
             is_full = 0 < self._pending > self._room - call.nbytes
             self._pending += call.nbytes
         if self._closed.is_set():
-            self._refuse(call, UnavailableError("The host is shutting down. Try again later."))
+            self._refuse(call, UnavailableError("The shards have stopped. Try again later."))
         elif is_full:
             self._refuse(call, QueueFullError("The stream's shard is behind. Try again shortly."))
         else:
@@ -45,8 +45,8 @@ class ShardLink:
         return call.future
 
     def close(self) -> None:
-        self._closed.set()
         with self._changed:
+            self._closed.set()
             self._changed.wait_for(lambda: not self._pending, _DRAIN_SECONDS)
         self._resender.shutdown()
 
@@ -55,9 +55,7 @@ class ShardLink:
             error = sent.exception()
             if error is None:
                 self._finish(call, sent.result())
-            elif attempts > 1 and not self._closed.is_set():
-                self._resender.submit(self._resend, call, attempts - 1)
-            else:
+            elif attempts == 1 or not self._queue_resend(call, attempts - 1):
                 self._give_up(call)
 
         try:
@@ -66,6 +64,12 @@ class ShardLink:
             self._refuse(call, InputError(f"Send arrays, lists or mappings. {error}"))
         else:
             reference.future().add_done_callback(done)
+
+    def _queue_resend(self, call: Call, attempts: int) -> bool:
+        with self._changed:  # A resender that has shut down would raise, and strand the call.
+            if not self._closed.is_set():
+                self._resender.submit(self._resend, call, attempts)
+            return not self._closed.is_set()
 
     def _resend(self, call: Call, attempts: int) -> None:
         while time.perf_counter() < call.arrived + _PATIENCE_SECONDS and not self._closed.is_set():

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -29,6 +30,8 @@ def ray_session(address: str) -> Iterator[Any]:
     if address == LOCAL:
         # Despite its name, this keeps Ray on loopback on Linux too. Ray reads it on import.
         variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        # Ray would leave its token in the private home, where HTTP workers do not look.
+        variables["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex()
     with _environment(variables), ExitStack() as stack:
         import ray
 
@@ -41,7 +44,8 @@ def ray_session(address: str) -> Iterator[Any]:
                     options["include_dashboard"] = False
                 try:
                     ray.init(address, logging_level=logging.WARNING, **options)
-                except (ConnectionError, ValueError) as error:
+                except Exception as error:  # Ray raises the base class for a slow start.
+                    ray.shutdown()
                     raise UnavailableError(f"--ray {address}: cannot connect. {error}") from error
             stack.callback(ray.shutdown)
         yield ray

@@ -1,0 +1,65 @@
+"""What can be checked before Ray starts."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from streamcoco import InputError
+from streamcoco.cluster import batch, find_shards, start_shards
+from streamcoco.cluster.actors import Keeper, LeaseError
+from streamcoco.cluster.placement import Placement
+from streamcoco.host import Settings, StreamSettings
+from streamcoco.tables.options import Log, RelabelOptions
+
+
+def test_streams_spread_evenly_and_parts_of_one_never_share_a_shard():
+    placement = Placement(4, {"hot": 4})
+    shards = [placement.shard_of(f"tenant-{number}") for number in range(1000)]
+    assert all(200 < shards.count(shard) < 300 for shard in range(4))
+    assert sorted(map(placement.shard_of, placement.parts("hot"))) == [0, 1, 2, 3]
+
+
+def test_a_replaced_shard_can_no_longer_write(tmp_path):
+    keeper = Keeper(str(tmp_path), ticket=b"")
+    (old, _), (new, _) = keeper.lease(0), keeper.lease(0)
+    with pytest.raises(LeaseError):
+        keeper.call(old, "commit", "from the old", [], 0)
+    keeper.call(new, "commit", "from the new", [], 0)
+    assert list(keeper.open()) == ["from the new"]
+    keeper.close()
+
+
+def test_a_split_stream_needs_room_in_its_name_for_the_part():
+    with pytest.raises(InputError, match="split stream's name"):
+        Settings(streams={"x" * 199: StreamSettings(split=2)})
+
+
+def test_a_private_cluster_cannot_be_joined(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)  # Ray must not start here.
+    with pytest.raises(InputError, match="shared cluster"), find_shards("local"):
+        pass
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr("streamcoco.cluster.session.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(InputError, match=r"streamcoco\[ray\]"), start_shards("local"):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("-", {"output": Path("out")}, "pipe"),
+        ("log.csv", {"output": Path("out")}, "Parquet"),
+        ("log.csv", {"output": Path(".")}, "in the way"),
+        ("log.csv", {"output": Path("out"), "state": Path("state")}, "--state"),
+    ],
+)
+def test_a_batch_that_cannot_work_is_refused(tmp_path, monkeypatch, source, options, message):
+    monkeypatch.delattr(batch, "ray_session")  # Ray must not start here, whatever goes wrong.
+    monkeypatch.chdir(tmp_path)
+    Path("log.csv").touch()
+    with pytest.raises(InputError, match=message):
+        batch.relabel_on_ray(RelabelOptions(log=Log(inputs=(Path(source),)), **options), "local")
