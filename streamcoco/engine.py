@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcoco.config import Config
 from streamcoco.core.archive import Archive, Rows
-from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.compiled import kernel
 from streamcoco.core.cuts import Solution
@@ -23,16 +23,16 @@ from streamcoco.core.space import FIT_ROWS, Space
 from streamcoco.core.state import Stateful, Tree, write_ring
 from streamcoco.core.window import Window
 from streamcoco.evidence import catalog
-from streamcoco.evidence.examples import CAPACITY, HELD_OUT, Examples
+from streamcoco.evidence.examples import Examples
 from streamcoco.evidence.graphs import Graph
 from streamcoco.evidence.source import Items, Scene
+from streamcoco.evidence.teacher import Teacher
 from streamcoco.evidence.trust import Trust
 
 ARCHIVE_BYTES = 64 << 20  # For learning from late feedback. The window is always kept.
 CUT_SHARE = 0.5  # Of each graph's pull. The rest acts through the neighbours' beliefs.
 ROUNDS = 4  # Max-flow calls for one batch.
 REVIEW = 32  # Statistics are updated once this many items have arrived.
-HOLD_OUT = 100
 _CERTAIN = 100.0  # Nats for a label that feedback gave.
 _SETTLE_ROWS = 4096
 
@@ -84,8 +84,11 @@ class Engine(Stateful):
             for count in range(1, len(present) + 1)
         ]
         self.scene = Scene(window, labeling, self.archive, spaces)
-        self.sources = catalog.sources_for(self.scene, self.examples, present, config, shares)
-        self.trust = Trust(self.sources, labeling, capacity)
+        self.sources, self._atlas = catalog.sources_for(
+            self.scene, self.examples, present, config, shares
+        )
+        self.trust = Trust(self.scene, self.sources, self._atlas, capacity)
+        self.teacher = Teacher(self.scene, self.sources, self.trust, self.examples, self._atlas)
         self.shares = Running()  # Of the labels given on arrival.
         self.cuts = 0
         self.cut_nodes = 0
@@ -101,49 +104,14 @@ class Engine(Stateful):
             if window.expired(batch.timestamps.min()):  # These must not influence the arrivals.
                 departures.append(self.finalize(stale))
         window.admit(batch.ids, batch.timestamps)
-        probabilities, leaving = self.absorb(Rows.of(batch, self.labeling), batch)
-        return probabilities, departures + leaving
-
-    def absorb(self, rows: Rows, batch: Batch) -> tuple[Floats, list[Departures]]:
-        """Index and judge the items that the window has just admitted."""
-        window, scene, count = self.window, self.scene, len(batch)
-        start = window.end - count
-        self.archive.write(start, rows)
-        base = self.labeling.model_labels(rows.scores)
-        write_ring(scene.base, start, base)
-        write_ring(scene.labels, start, base)
-        write_ring(scene.known, start, np.zeros(count, np.bool_))
-        self._fit_spaces()
-        for space in scene.spaces:
-            space.add(rows, self.archive)
-        for source in self.sources:
-            source.observe(batch)
-
-        recent = None
-        if window.end - self._reviewed >= min(REVIEW, self._reviewed, window.size):
-            recent = scene.items(np.arange(max(self._reviewed, window.first), window.end))
-            scene.mix.add(self.labeling.counts(scene.base[recent.slots]), len(recent))
-            for source in self.sources:
-                source.tune(recent)
-            self.trust.settle()
-
+        rows = Rows.of(batch, self.labeling)
+        self.archive.write(window.end - len(batch), rows)
+        self.scene.links.update(batch.links)
         leaving = window.due()
-        sequences = _select(window.first, leaving, start, window.end, self._slack)
-        items = scene.items(sequences)
-        judgement = self.judge(items)
-        probabilities = self._commit(items, judgement)
-        self.trust.clear(start, count)
-        for index, support in enumerate(judgement.support):
-            if support is not None:
-                self.trust.record(index, start, count, support[-count:])
-
-        if recent is not None:
-            self._reviewed = window.end
-            self.shares.add(self.labeling.counts(scene.labels[recent.slots]), len(recent))
-            for source in self.sources:
-                source.learn(recent)
-        departures = [self._depart(probabilities[:leaving])] if leaving else []
-        return probabilities[-count:], departures
+        probabilities = self._absorb(rows, leaving)
+        if leaving:
+            departures.append(self._depart(probabilities[:leaving]))
+        return probabilities[-len(batch) :], departures
 
     def finalize(self, count: int) -> Departures:
         """Settle the oldest `count` items, and let them go."""
@@ -184,61 +152,86 @@ class Engine(Stateful):
         self.scene.beliefs[items.slots] = beliefs
         return judgement
 
-    def teach(self, sequences: Ints, truths: Labels, sampled: bool, is_new: Bools) -> None:
-        """Learn from feedback. Where `is_new` is false, it replaces an earlier label."""
-        window, scene = self.window, self.scene
-        inside = sequences >= window.first
-        slots = sequences[inside] % window.capacity
-        scene.known[slots] = True
-        scene.labels[slots] = truths[inside]
-        scene.beliefs[slots] = self.labeling.spread(truths[inside])
-
-        for sequence, truth in zip(sequences[~is_new], truths[~is_new], strict=True):
-            self.examples.truths[self.examples.find(sequence)] = truth
-        usable = np.flatnonzero(is_new & (sequences >= window.end - self.archive.capacity))
-        usable = usable[-CAPACITY:]
-        sequences, truths = sequences[usable], truths[usable]
-        if len(usable):
-            rows = self.archive.read(sequences)
-            self.examples.add(rows, truths, sequences, np.full(len(usable), sampled))
-            if sampled:
-                self.trust.learn(self.trust.recall(sequences), truths)
-
     def calibrate(self, rows: Rows, truths: Labels) -> None:
-        """Learn from hold-out rows."""
-        if len(truths) > CAPACITY:
-            chosen = np.linspace(0, len(truths) - 1, CAPACITY).astype(np.int64)
-            rows, truths = rows.take(chosen), truths[chosen]
-        count = len(truths)
-        slots = self.examples.add(rows, truths, np.full(count, HELD_OUT), np.ones(count, np.bool_))
+        self.teacher.keep_hold_out(rows, truths)
         if not self.window.end:
             self._fit_spaces()
-        items = self.scene.outsiders(rows)
-        items.shared["own examples"] = slots
-        support = np.zeros((count, len(self.sources), self.labeling.classes), np.float32)
-        for index, source in enumerate(self.sources):
-            if not source.relational:
-                if not self.window.end and source.needs_tuning:
-                    source.tune(items)
-                if (given := source.support(items)) is not None:
-                    support[:, index] = given
-        self.trust.settle()
-        self.trust.learn(support, truths, min(1.0, HOLD_OUT / count))
+        self.teacher.study_hold_out()
+
+    def rebuild(self) -> None:
+        """Derive the state again from the facts, as if the window's items were arriving now."""
+        window, end = self.window, self.window.end
+        self._reviewed = window.first
+        self._fit_spaces()
+        for start in range(window.first, end, window.max_arrivals):
+            window.end = min(end, start + window.max_arrivals)
+            self._absorb(self.archive.read(np.arange(start, window.end)), leaving=0)
+        self.teacher.study_hold_out()
 
     def forget(self) -> None:
         """The stream has shifted, so what feedback taught is stale."""
         self.trust.fade(0.25)
         self.trust.settle()
 
+    def _absorb(self, rows: Rows, leaving: int) -> Floats:
+        """Index the newest items, and cut. The answer starts with those leaving and ends with them."""
+        window, scene, count = self.window, self.scene, len(rows.scores)
+        start = window.end - count
+        self._index(rows, start)
+        recent = None
+        if window.end - self._reviewed >= min(REVIEW, self._reviewed, window.size):
+            recent = scene.items(np.arange(max(self._reviewed, window.first), window.end))
+            self._tune(recent)
+
+        items = scene.items(_select(window.first, leaving, start, window.end, self._slack))
+        judgement = self.judge(items)
+        probabilities = self._commit(items, judgement)
+        self.trust.record(start, count, judgement.support)
+
+        if recent is not None:
+            self._reviewed = window.end
+            self.shares.add(self.labeling.counts(scene.labels[recent.slots]), len(recent))
+            for source in self.sources:
+                source.learn(recent)
+        return probabilities
+
+    def _index(self, rows: Rows, start: int) -> None:
+        scene, base = self.scene, self.labeling.model_labels(rows.scores)
+        write_ring(scene.base, start, base)
+        write_ring(scene.labels, start, base)
+        write_ring(scene.known, start, np.zeros(len(base), np.bool_))
+        self._fit_spaces()
+        for space in scene.spaces:
+            space.add(rows, self.archive)
+        if self._atlas is not None:
+            self._atlas.follow()
+        for source in self.sources:
+            source.observe(len(base))
+
+    def _tune(self, recent: Items) -> None:
+        scene = self.scene
+        scene.mix.add(self.labeling.counts(scene.base[recent.slots]), len(recent))
+        for space in scene.spaces:
+            space.measure(recent.slots)
+        if self._atlas is not None:
+            self._atlas.survey(recent)
+        for source in self.sources:
+            source.tune(recent)
+        self.trust.settle()
+
     def _fit_spaces(self) -> None:
-        spaces, end = self.scene.spaces, self.window.end
+        """When an epoch is due, fit it to the latest items and the examples."""
+        spaces, end, examples = self.scene.spaces, self.window.end, self.examples
         if not spaces or not spaces[0].needs_fit():
             return
         rows = self.archive.read(np.arange(max(0, end - min(FIT_ROWS, self.archive.capacity)), end))
-        if held := min(len(self.examples), FIT_ROWS - len(rows.scores)):
-            rows = Rows.join(rows, self.examples.rows.read(np.arange(held)))
+        groups = rows.scores.argmax(axis=1)
+        slots = np.flatnonzero(self.labeling.is_class(examples.truths[: len(examples)]))
+        if len(slots := slots[:FIT_ROWS]):
+            rows = Rows.join(rows, examples.rows.read(slots))
+            groups = np.append(groups, self.labeling.spread(examples.truths[slots]).argmax(axis=1))
         for space in spaces:
-            space.fit(rows, rows.scores.argmax(axis=1))
+            space.fit(rows, groups)
         if rows.features.shape[1]:
             logits = self.labeling.logits(rows.scores, floor=1e-30)
             if not self.labeling.multilabel:
@@ -279,10 +272,11 @@ class Engine(Stateful):
 
     def _parts(self) -> dict[str, Stateful]:
         spaces = {f"space {index}": space for index, space in enumerate(self.scene.spaces)}
-        return spaces | {source.name: source for source in self.sources}
+        atlas = {"atlas": self._atlas} if self._atlas else {}
+        return {**spaces, **atlas, **{source.name: source for source in self.sources}}
 
     def export(self, items: int) -> Tree:
-        """The derived state. The window, the archive and the examples are saved as facts."""
+        """The derived state. The window, its links, the archive and the examples are facts."""
         parts = {name: part.export(items) for name, part in self._parts().items()}
         return super().export(items) | {"parts": parts}
 
@@ -292,7 +286,7 @@ class Engine(Stateful):
             part.restore(tree["parts"][name], items)
 
     def nbytes(self, items: int) -> int:
-        parts = (self.archive, self.examples, *self._parts().values())
+        parts = (self.archive, self.examples, self.scene.links, *self._parts().values())
         return super().nbytes(items) + sum(part.nbytes(items) for part in parts)
 
 

@@ -105,7 +105,9 @@ def explain(classes: tuple[ClassName, ...], stream: Stream, sequence: int) -> Ex
     neighbors = [
         Neighbor(
             graph=graph,
-            id=window.ids_of(window.first + (np.array([other]) - window.first) % window.capacity)[0],
+            id=window.ids_of(window.first + (np.array([other]) - window.first) % window.capacity)[
+                0
+            ],
             label=named(classes, scene.labels[[other]])[0],
             weight=pulls[graph, other],
         )

@@ -40,6 +40,7 @@ def dump(classes: tuple[Any, ...], stream: Stream) -> bytes:
     if engine is not None:
         facts["items"] = engine.archive.export(items)
         facts["examples"] = engine.examples.export(items)
+        facts["links"] = engine.scene.links.export(items)
         derived = engine.export(items)
     body = codec.pack({"facts": facts, "revision": ENGINE_REVISION, "derived": derived})
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, xxhash.xxh3_64_intdigest(body)) + body
@@ -71,7 +72,8 @@ def restore(stream: Stream, tree: Tree) -> None:
     engine = stream.start(Layout(*facts["layout"]), Rows(**facts["items"]))
     engine.archive.restore(facts["items"], items)
     engine.examples.restore(facts["examples"], items)
+    engine.scene.links.restore(facts["links"], items)
     if tree["revision"] == ENGINE_REVISION:
         engine.restore(tree["derived"], items)
     else:
-        engine.rebuild()
+        stream.rebuild()

@@ -9,7 +9,7 @@ from streamcoco.core.batch import Batch, Layout
 from streamcoco.core.labeling import Labeling, Labels, MultiLabel, SingleLabel
 from streamcoco.core.window import Window
 from streamcoco.engine import Departures, Engine
-from streamcoco.quality.ledger import Answers
+from streamcoco.quality.ledger import UNLABELLED, Answers
 from streamcoco.quality.monitor import Monitor
 
 
@@ -58,17 +58,24 @@ class Stream:
         return Answers.join(parts), departures
 
     def feedback(self, sequences: Ints, truths: Labels, sampled: bool) -> None:
-        lesson = self.monitor.note_feedback(sequences, truths, sampled)
-        if self.engine is None:
+        engine = self.engine
+        if engine is None:
             return
+        lesson = self.monitor.note_feedback(sequences, truths, sampled, engine.scene.independence)
         if lesson.drifted:
-            self.engine.forget()
-        usable = self._is_a_class(truths[lesson.rows])
-        rows = lesson.rows[usable]
-        self.engine.teach(sequences[rows], truths[rows], sampled, lesson.is_new[usable])
+            engine.forget()
+        engine.teacher.feedback(sequences[lesson.rows], truths[lesson.rows], sampled, lesson.is_new)
+
+    def rebuild(self) -> None:
+        """Derive the engine's state from the facts."""
+        assert self.engine is not None
+        self.engine.rebuild()
+        ledger, sequences = self.monitor.ledger, np.arange(self.window.first, self.window.end)
+        sequences = sequences[ledger.status[sequences % ledger.capacity] != UNLABELLED]
+        self.engine.teacher.pin(sequences, ledger.truths[sequences % ledger.capacity])
 
     def calibrate(self, batch: Batch, truths: Labels) -> None:
-        usable = np.flatnonzero(self._is_a_class(truths))
+        usable = np.flatnonzero(self.labeling.is_class(truths))
         if len(usable):
             rows = Rows.of(batch.take(usable), self.labeling)
             self._engine_for(batch).calibrate(rows, truths[usable])
@@ -85,7 +92,3 @@ class Stream:
 
     def _engine_for(self, batch: Batch) -> Engine:
         return self.engine or self.start(batch.layout, Rows.of(batch.take(slice(1)), self.labeling))
-
-    def _is_a_class(self, truths: Labels) -> np.ndarray:
-        """A true class that the model lacks is counted as an error, but has nothing to teach."""
-        return np.ones(len(truths), np.bool_) if self.labeling.multilabel else truths >= 0

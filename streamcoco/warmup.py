@@ -37,4 +37,5 @@ def warm_up() -> None:
         relabeler.push(**{name: column[:1] for name, column in inputs.items()})
         relabeler.explain(ids[-1])
         relabeler.flush()
-    Relabeler(range(classes)).push(np.full((1, classes), 1 / classes))
+    for dtype in (np.float32, np.float64):
+        Relabeler(range(classes)).push(np.full((1, classes), 1 / classes, dtype))

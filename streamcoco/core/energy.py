@@ -1,6 +1,6 @@
 """The energy that a cut minimises.
 
-    E(y) = sum_i costs[i, y_i] + sum_(i,j) w_ij [y_i != y_j]
+E(y) = sum_i costs[i, y_i] + sum_(i,j) w_ij [y_i != y_j]
 """
 
 from collections.abc import Sequence

@@ -19,21 +19,29 @@ STIFFNESS = 4.0
 
 
 class Multipliers(Stateful):
-    STATE = ("values", "_response", "_pull")
+    STATE = ("values", "_response", "_pulls", "_variance")
 
     def __init__(self, classes: int) -> None:
         self.values = np.zeros(classes)
         self._response = np.zeros(classes)
-        self._pull = np.zeros(classes)
+        self._pulls = np.zeros((2, classes))
+        self._variance = np.zeros(classes)
 
-    def step(self, excess: Floats, response: Floats, items: int) -> None:
+    def step(
+        self, excess: Floats, response: Floats, items: int, variance: Floats | float = 0.0
+    ) -> None:
         """Take in `items` more items, labelled under the current multipliers.
 
         `excess` (C,) is how many more of them got each class than should have, and `response` (C,)
-        how many fewer would have for each nat added to its multiplier.
+        how many fewer would have for each nat added to its multiplier. Given two counts of the
+        excess (2, C), the more modest stands. What chance explains, by `variance`, is left alone.
         """
         keep = math.exp(-items / SPAN)
         self._response = keep * self._response + response
-        self._pull = keep * self._pull + excess + response * self.values
-        change = self._pull / (self._response + STIFFNESS) - self.values
+        self._variance = keep * self._variance + variance
+        self._pulls = keep * self._pulls + excess + response * self.values
+        band = np.sqrt(self._variance)
+        up = np.maximum(np.minimum(*self._pulls) - band, 0)
+        down = np.minimum(np.maximum(*self._pulls) + band, 0)
+        change = (up + down) / (self._response + STIFFNESS) - self.values
         self.values = (self.values + change.clip(-MAX_STEP, MAX_STEP)).clip(-LIMIT, LIMIT)

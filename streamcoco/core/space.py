@@ -5,11 +5,14 @@ while the stream is young, and are long after that. The next epoch's graph is bu
 current one, a few items for each arrival, so that no call pays for the whole window.
 """
 
+import math
+
 import numpy as np
 
 from streamcoco.core.archive import Archive, Rows
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.neighbors import NeighborGraph
+from streamcoco.core.running import Running
 from streamcoco.core.scaling import Scaling, fit_scaling
 from streamcoco.core.state import Stateful, Tree
 from streamcoco.core.window import MAX_ARRIVALS, Window
@@ -29,7 +32,7 @@ class _Epoch(Stateful):
 
 
 class Space(Stateful):
-    STATE = ("epoch", "_next_fit")
+    STATE = ("epoch", "_next_fit", "_log_radius")
 
     def __init__(self, window: Window, like: Rows, fields: list[str], k: int, cosine: bool) -> None:
         """`fields` names the parts of `Rows` that are scaled alike and set side by side."""
@@ -40,11 +43,23 @@ class Space(Stateful):
         self.width = sum(getattr(like, field).shape[1] for field in fields)
         self.epoch = 0
         self._next_fit = 0
+        self._log_radius = Running(span=512)
         self._epochs: list[_Epoch] = []  # The current one, and the next while it is being built.
 
     @property
     def graph(self) -> NeighborGraph:
         return self._epochs[0].graph
+
+    @property
+    def radius(self) -> float:
+        """The typical squared distance to the k-th neighbour."""
+        return math.exp(self._log_radius.mean())
+
+    def measure(self, slots: Ints) -> None:
+        """Count these items in `radius`."""
+        radii = self.graph.distances[slots, -1]
+        radii = radii[radii < np.inf]
+        self._log_radius.add(float(np.log(radii + 1e-6).sum()), len(radii))
 
     def needs_fit(self) -> bool:
         return self._window.end >= self._next_fit

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from streamcoco.core.arrays import Floats
-from streamcoco.core.batch import Batch
 from streamcoco.core.rows import below_top
 from streamcoco.core.running import SPAN, Running
 from streamcoco.evidence.graphs import rank_weights
@@ -47,13 +46,13 @@ class Centroids(Source):
     def prior(self) -> float:
         return 1.0
 
-    def observe(self, batch: Batch) -> None:
+    def observe(self, count: int) -> None:
         """Start again from the window when the space has been rescaled."""
         window, epoch = self.scene.window, self.scene.spaces[self._space].epoch
         if epoch != self._epoch:
             self._epoch = epoch
             self._clear()
-            if (stop := window.end - len(batch)) > window.first:
+            if (stop := window.end - count) > window.first:
                 self.learn(self.scene.items(np.arange(max(window.first, stop - SPAN), stop)))
 
     def tune(self, recent: Items) -> None:
@@ -117,7 +116,10 @@ class SeenCentroids(Centroids):
         if (support := self.support(recent)) is None:
             return
         base = self.scene.base
-        new, old = (self._model.support(recent) + WEIGHT * support).argmax(axis=1), base[recent.slots]
+        new, old = (
+            (self._model.support(recent) + WEIGHT * support).argmax(axis=1),
+            base[recent.slots],
+        )
         rows = np.flatnonzero(new != old)
         near = self.scene.spaces[0].graph.neighbors[recent.slots[rows]]
         weights, labels = (near >= 0) * rank_weights(near.shape[1]), base[near % len(base)]

@@ -37,6 +37,10 @@ class Examples(Stateful):
         write_ring(self.sampled, start, sampled)
         return np.arange(start, self.added) % CAPACITY
 
+    def held_out(self) -> Ints:
+        """The slots of the hold-out rows."""
+        return self.find(HELD_OUT)
+
     def find(self, sequence: int) -> Ints:
         """The slot of a stream item, if it is still kept."""
         return np.flatnonzero(self.sequences[: len(self)] == sequence)

@@ -5,10 +5,8 @@ from functools import cache
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.batch import Batch
 from streamcoco.core.compiled import kernel
 from streamcoco.core.energy import NO_EDGES, Edges
-from streamcoco.core.running import Running
 from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 
 # Each graph's λ at full agreement. What the model never saw is worth more.
@@ -17,7 +15,9 @@ SIDE = 8.0
 LINKS = 6.0
 KAPPA = (0.1, 0.6)  # The agreement at which a graph starts to count, and counts in full.
 WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
-STRANGER = 0.1  # The say of a neighbour that does not name the item back, where a mutual one has 1.1.
+STRANGER = (
+    0.1  # The say of a neighbour that does not name the item back, where a mutual one has 1.1.
+)
 
 
 class Graph(Source):
@@ -61,39 +61,33 @@ class Graph(Source):
 class Nearest(Graph):
     """Each item and its k nearest in one of the scene's spaces."""
 
-    STATE = (*Graph.STATE, "_log_radius")
-
     def __init__(self, scene: Scene, smoothness: float | None, name: str, space: int) -> None:
         super().__init__(scene, smoothness)
         self.name = name
         self._space = scene.spaces[space]
-        self._log_radius = Running(span=512)
 
     def _full_weight(self) -> float:
         if self.name == "side_features":
             return SIDE
         # The model scores near twins alike, so very close neighbours bring it no news.
-        news = 0.15 + 0.85 * ramp(self.radius, 0.15, 0.6)
+        news = 0.15 + 0.85 * ramp(self._space.radius, 0.15, 0.6)
         return NEAR * news * (0.7 + 0.3 * self.scene.linear)
-
-    @property
-    def radius(self) -> float:
-        """The typical squared distance to the k-th neighbour."""
-        return float(np.exp(self._log_radius.mean()))
 
     def _find_edges(self, slots: Ints) -> Edges:
         graph = self._space.graph
         return Edges(
             *_neighbor_edges(
-                slots, graph.first, graph.end, graph.neighbors, graph.distances, self.radius * WIDTH
+                slots,
+                graph.first,
+                graph.end,
+                graph.neighbors,
+                graph.distances,
+                self._space.radius * WIDTH,
             )
         )
 
     def tune(self, recent: Items) -> None:
         graph, base = self._space.graph, self.scene.base
-        radii = graph.distances[recent.slots, -1]
-        radii = radii[radii < np.inf]
-        self._log_radius.add(float(np.log(radii + 1e-6).sum()), len(radii))
         neighbors = graph.neighbors[recent.slots]
         rows, ranks = np.nonzero(neighbors >= 0)
         tails = neighbors[rows, ranks] % graph.capacity
@@ -104,34 +98,16 @@ class Nearest(Graph):
 class Links(Graph):
     """Pairs that the caller says are related."""
 
-    STATE = (*Graph.STATE, "pairs")
     name = "links"
-
-    def __init__(self, scene: Scene, smoothness: float | None) -> None:
-        super().__init__(scene, smoothness)
-        self.pairs = np.zeros((0, 2), np.int64)  # Sequence numbers: (earlier, later).
 
     def _full_weight(self) -> float:
         return LINKS
 
-    def observe(self, batch: Batch) -> None:
-        window = self.scene.window
-        if len(self.pairs):
-            self.pairs = self.pairs[self.pairs[:, 0] >= window.first]
-        if batch.links is not None:
-            pairs = {
-                (min(other, sequence), max(other, sequence))
-                for sequence, links in enumerate(batch.links, window.end - len(batch))
-                for other in map(window.sequence, links)
-                if other is not None and other >= window.first and other != sequence
-            }
-            self.pairs = np.vstack([self.pairs, np.array(sorted(pairs), np.int64).reshape(-1, 2)])
-
     def _find_edges(self, slots: Ints) -> Edges:
-        if not len(self.pairs):
+        window, pairs = self.scene.window, self.scene.links.pairs
+        if not len(pairs):
             return NO_EDGES
-        window = self.scene.window
-        pairs = self.pairs[self.pairs[:, 0] >= window.first] % window.capacity
+        pairs = pairs[(pairs[:, 0] >= window.first) & (pairs[:, 1] < window.end)] % window.capacity
         degrees = np.bincount(pairs.ravel(), minlength=window.capacity)
         wanted = np.zeros(window.capacity, np.bool_)
         wanted[slots] = True
@@ -144,9 +120,9 @@ class Links(Graph):
         return Edges(heads, tails, weights)
 
     def tune(self, recent: Items) -> None:
-        if len(self.pairs):
-            base = self.scene.base
-            earlier, later = (self.pairs[self.pairs[:, 1] >= recent.sequences[0]] % len(base)).T
+        if len(pairs := self.scene.links.pairs):
+            base, (start, last) = self.scene.base, recent.sequences[[0, -1]]
+            earlier, later = (pairs[(start <= pairs[:, 1]) & (pairs[:, 1] <= last)] % len(base)).T
             self._agreement.add(base[earlier], base[later], np.ones(len(earlier)))
 
 
@@ -199,7 +175,9 @@ def _neighbor_edges(
         head = item - offset if item - offset < capacity else item - offset - capacity
         for rank in range(k):
             other = neighbors[head, rank]
-            if other < 0 or not (wanted[np.uint64(item - first)] | wanted[np.uint64(other - first)]):
+            if other < 0 or not (
+                wanted[np.uint64(item - first)] | wanted[np.uint64(other - first)]
+            ):
                 continue
             if size == len(heads):
                 heads, tails = np.concatenate((heads, heads)), np.concatenate((tails, tails))

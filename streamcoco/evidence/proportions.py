@@ -1,53 +1,55 @@
+"""Label proportions: a multiplier for each class, which steers its share toward a target."""
+
 import numpy as np
-from streamcoco.core.running import Running
+
+from streamcoco.core.arrays import Floats
 from streamcoco.core.multipliers import Multipliers
 from streamcoco.evidence.source import Items, Scene, Source, ramp
-UNDO = 0.2
-BURST = 0.0
-Z = 1.0
-BAND = 0.0
-STIFF = 4.0
-SPAN = 4096
-BOTH = 1
-JS = 0.0
-LIM = 3
-SHARP = 1.0
-WZ = 0.0
+
+UNDO = 0.2  # Of the shift in shares that smoothing causes, when nothing better is known.
+WANDER = (0.005, 0.02)  # In a bursty stream, that shift is mostly right.
+
+
 class Proportions(Source):
+    STATE = ("multipliers",)
     name = "proportions"
     spread = 0.3
-    def __init__(self, scene, shares):
+
+    def __init__(self, scene: Scene, shares: Floats | None) -> None:
         super().__init__(scene)
         self._shares = shares
-        C = scene.labeling.classes
-        self.multipliers = Multipliers(C)
-        self._pull, self._soft, self._resp = Running(SPAN), Running(SPAN), Running(SPAN)
-        self._own = np.zeros(C)
-    def target(self): return self._shares if self._shares is not None else self.scene.mix.usual
-    def prior(self): return 1.0
-    def support(self, items): return -self.multipliers.values.astype(np.float32)[None]
-    def learn(self, recent):
+        self.multipliers = Multipliers(scene.labeling.classes)
+
+    def prior(self) -> float:
+        return 1.0
+
+    def target(self) -> Floats:
+        """The shares that were given, or else the model's own, corrected by feedback."""
+        scene = self.scene
+        if self._shares is not None:
+            return self._shares
+        if scene.sample.shift is None:
+            return scene.mix.usual
+        shares = (scene.mix.usual + scene.sample.shift).clip(0, 1)
+        return shares if scene.labeling.multilabel else shares / shares.sum()
+
+    def support(self, items: Items) -> Floats:
+        return -self.multipliers.values.astype(np.float32)[None]
+
+    def learn(self, recent: Items) -> None:
         scene, labeling, count = self.scene, self.scene.labeling, len(recent)
         beliefs = scene.beliefs[recent.slots]
-        response = (beliefs * (1 - beliefs)).sum(axis=0, dtype=np.float64)
-        got = labeling.counts(scene.labels[recent.slots])
-        xi = self.multipliers.values
-        if self._shares is None:
-            own = labeling.counts(labeling.choose(beliefs)[0])
-            undo = UNDO * (1 - ramp(scene.mix.wander, .005, .02))
-            self.multipliers.step(undo * (got - own) - response * xi, response, count)
-            return
-        q = self._shares
-        self._resp.add(response, count)
-        self._pull.add(got - count * q + response * xi, count)
-        sharp = beliefs ** SHARP; sharp /= sharp.sum(1, keepdims=True)
-        self._soft.add(sharp.sum(0) - count * q + response * xi, count)
-        pull, n = self._pull.total, self._pull.weight
-        if BOTH:
-            soft = self._soft.total
-            pull = np.where(pull * soft > 0, np.sign(pull) * np.minimum(abs(pull), abs(soft)), 0)
-        var = n * q * (1 - q) * (1 + BURST * scene.mix.wander) + 1e-9
-        if JS: pull = pull * max(0, 1 - JS * len(q) / ((pull**2 / (var + 1)).sum() + 1e-9))
-        pull = np.sign(pull) * np.maximum(abs(pull) - Z * np.sqrt(var) - BAND * self._resp.total, 0)
-        change = pull / (self._resp.total + STIFF) - xi
-        self.multipliers.values = (xi + change.clip(-.5, .5)).clip(-LIM, LIM)
+        believed = beliefs.sum(axis=0).astype(np.float64)
+        response = np.maximum(believed - np.einsum("nc,nc->c", beliefs, beliefs), 0)
+        given = labeling.counts(scene.labels[recent.slots])
+        if self._shares is None and scene.sample.shift is None:
+            smoothed = given - labeling.counts(labeling.choose(beliefs)[0])
+            undone = UNDO * (1 - ramp(scene.mix.wander, *WANDER)) * smoothed
+            # ξ goes to what would undo that, and does not build on itself.
+            self.multipliers.step(undone - response * self.multipliers.values, response, count)
+        else:
+            # A class that is often second is rightly given less than its share. So it is short
+            # only if both its labels and its probabilities fall short.
+            target = self.target()
+            excesses = np.array([given, believed]) - count * target
+            self.multipliers.step(excesses, response, count, count * target * (1 - target))

@@ -1,48 +1,110 @@
+"""Where the model errs: kernel regressions on the errors at the labelled examples."""
+
+from typing import NamedTuple
+
 import numpy as np
-from streamcoco.evidence.source import Source
-KINDS = ("examples", "recent")
-# weight, spread, k, bandwidth, prior mass, time span, residual share, hold-out age
-P = dict(examples=(3.0, 2.0, 10, 0.25, 0.02, 1e9, 1.0, 0), recent=(1.0, 2.0, 20, 4.0, 0.5, 500, 1.0, 1e9), third=(1.0, 2.0, 10, 0.2, 0.1, 1e9, 0.0, 0))
-EXAMPLES, RECENT, THIRD = P.values()
-LOG = 0
-REL = 0.0
+
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.compiled import kernel
+from streamcoco.core.neighbors import offer
+from streamcoco.evidence.atlas import Atlas
+from streamcoco.evidence.examples import HELD_OUT
+from streamcoco.evidence.source import Items, Scene, Source
+
+CORRECTION = 0.25  # The say of a label that may have been given only because the answer was wrong.
+_FARTHEST = 20.0  # An example whose weight is below exp(-20) is not looked at.
+
+
+class Kernel(NamedTuple):
+    """An example weighs exp(−d² / (width · radius) − age / span)."""
+
+    name: str
+    prior: float
+    count: int  # Only this many of the heaviest examples are used.
+    width: float
+    span: float  # Items. A finite span leaves out the hold-out rows, which have no age.
+    doubt: float  # The weight of an imagined example on which the model is right.
+
+
+EXAMPLES = Kernel("examples", prior=4.0, count=10, width=0.25, span=np.inf, doubt=0.02)
+RECENT = Kernel("recent", prior=1.5, count=20, width=1.0, span=500.0, doubt=0.1)
+
+
 class Residuals(Source):
-    def __init__(self, scene, examples, model, name):
+    spread = 2.0
+
+    def __init__(self, scene: Scene, atlas: Atlas, shape: Kernel) -> None:
         super().__init__(scene)
-        self._examples, self._model, self.name = examples, model, name
-        self.p = globals()[name.upper()]; self.spread = self.p[1]; self._key = None
-    def prior(self):
-        return self.p[0]
-    def support(self, items):
-        ex, scene = self._examples, self.scene
-        n = len(ex)
-        if not n: return None
-        _, _, k, bw, mass, span, res, hold = self.p
-        space = scene.spaces[-1]
-        if "d2" not in items.shared:
-            rows = ex.rows.read(np.arange(n))
-            pts = space.embed(rows)
-            x = items.points[-1]
-            d2 = np.maximum((x**2).sum(1)[:, None] + (pts**2).sum(1) - 2 * x @ pts.T, 0)
-            g = space.graph
-            if "own examples" in items.shared:
-                d2[np.arange(len(x)), items.shared["own examples"]] = 1e30
-                radius = np.median(np.partition(d2, min(n-1,5), axis=1)[:, min(n-1,5)])
-            else:
-                r = g.distances[np.arange(g.first, g.end) % g.capacity, -1]; r = r[r < np.inf]
-                radius = np.exp(np.log(r + 1e-6).mean()) if len(r) else 0.1
-            from streamcoco.evidence.source import Items
-            own = scene.labeling.probabilities(self._model.temper(scene.labeling.logits(rows.scores)))
-            items.shared["d2"] = d2 / np.float32(radius + 1e-9), own
-        d2, own = items.shared["d2"]
-        seq = ex.sequences[:n]
-        newest = seq.max()
-        age = np.where(seq < 0, hold, np.abs(np.minimum(items.sequences, newest)[:, None] - seq)).astype(np.float32)
-        cost = d2 / np.float32(bw) + age / np.float32(span)
-        k = min(k, n)
-        idx = np.argpartition(cost, k - 1, axis=1)[:, :k]
-        c = np.take_along_axis(cost, idx, 1)
-        c = c - REL * np.minimum(c.min(1, keepdims=True), 10)
-        w = np.exp(-c) if not LOG else (1 + c / LOG) ** -float(LOG)
-        t = scene.labeling.spread(ex.truths[:n]) - res * own
-        return (np.einsum("nk,nkc->nc", w, t[idx]) / (w.sum(1, keepdims=True) + mass)).astype(np.float32)
+        self.name = shape.name
+        self._atlas = atlas
+        self._shape = shape
+
+    def prior(self) -> float:
+        return self._shape.prior if len(self._atlas.examples) else 0.0
+
+    def support(self, items: Items) -> Floats | None:
+        atlas, shape, examples = self._atlas, self._shape, self._atlas.examples
+        if not (count := len(examples)):
+            return None
+        sequences = examples.sequences[:count]
+        is_held_out, newest = sequences == HELD_OUT, sequences.max()
+        is_timed = shape.span < np.inf
+        if is_timed and (newest == HELD_OUT or items.own_examples is not None):
+            return None
+        radius = self.scene.spaces[-1].radius if items.own_examples is None else atlas.own_radius
+        scale = np.float32(1 / (shape.width * radius))
+        costs = atlas.squares[:count] * scale
+        if is_timed:
+            costs[is_held_out] = np.inf
+        fair = max(self.scene.sample.fairness, CORRECTION)
+        says = np.where(is_held_out, 1, np.where(examples.sampled[:count], fair, CORRECTION))
+        # Ages count back from the newest label, so that late feedback is not all stale.
+        ages = ((newest - sequences) / shape.span).astype(np.float32)
+        item_ages = (np.maximum(newest - items.sequences, 0) / shape.span).astype(np.float32)
+        nearest, costs = _cheapest(
+            atlas.products(items), items.squares[-1], scale, costs, item_ages, ages, shape.count
+        )
+        return _average(nearest, np.exp(-costs), says, atlas.residuals, shape.doubt)
+
+
+@kernel
+def _cheapest(
+    products: Floats,
+    squares: Floats,
+    scale: np.float32,
+    example_costs: Floats,
+    item_ages: Floats,
+    example_ages: Floats,
+    count: int,
+) -> tuple[Ints, Floats]:
+    """Each item's `count` examples of least cost, which is minus the log of their weight."""
+    nearest = np.full((len(products), count), -1, np.int64)
+    least = np.full((len(products), count), _FARTHEST, np.float32)
+    costs = np.empty(products.shape[1], np.float32)
+    for row in range(len(products)):
+        square, age = squares[row], item_ages[row]
+        for slot in range(len(costs)):
+            apart = (square - np.float32(2) * products[row, slot]) * scale + example_costs[slot]
+            costs[slot] = max(apart, np.float32(0)) + abs(age - example_ages[slot])
+        bar = least[row, count - 1]
+        for slot in range(len(costs) - 1, -1, -1):
+            if costs[slot] < bar:
+                offer(nearest, least, row, slot, costs[slot])
+                bar = least[row, count - 1]
+    return nearest, least
+
+
+@kernel
+def _average(
+    nearest: Ints, weights: Floats, says: Floats, residuals: Floats, doubt: float
+) -> Floats:
+    means = np.zeros((len(nearest), residuals.shape[1]), np.float32)
+    for row in range(len(nearest)):
+        total = doubt + weights[row].sum()
+        for rank in range(nearest.shape[1]):
+            slot = nearest[row, rank]
+            if slot >= 0:
+                share = np.float32(weights[row, rank] * says[slot] / total)
+                for column in range(residuals.shape[1]):
+                    means[row, column] += share * residuals[slot, column]
+    return means

@@ -7,19 +7,22 @@ import numpy as np
 
 from streamcoco.core.archive import Archive, Rows
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.batch import Batch
 from streamcoco.core.labeling import Labeling, Labels
+from streamcoco.core.links import LinkList
 from streamcoco.core.running import Running
 from streamcoco.core.space import Space
 from streamcoco.core.state import Stateful
 from streamcoco.core.window import Window
 from streamcoco.evidence.mix import Mix
+from streamcoco.evidence.sample import Sample
+
+BURST = 15.0
 
 
 class Scene(Stateful):
     """The window as every source sees it. Rings are indexed by slot."""
 
-    STATE = ("linearity", "mix")
+    STATE = ("linearity", "mix", "sample")
     RINGS = ("base", "labels", "beliefs", "known")
 
     def __init__(
@@ -34,13 +37,21 @@ class Scene(Stateful):
         # Probabilities from each item's own evidence, before its neighbours have spoken.
         self.beliefs = np.zeros((window.capacity, labeling.classes), np.float32)
         self.known = np.zeros(window.capacity, np.bool_)  # Feedback has given the label.
+        self.links = LinkList(window)
         self.mix = Mix(labeling.classes)
-        self.linearity = 0.0  # How much of the scores a linear map of the features explains.
+        self.sample = Sample()
+        # How much of the scores a linear map of the features explains, if there are features.
+        self.linearity: float | None = None
 
     @property
     def linear(self) -> float:
         """1 for a model that is linear in the features, and 0 for one that knows more than that."""
-        return ramp(self.linearity, 0.9, 0.98)
+        return 0.5 if self.linearity is None else ramp(self.linearity, 0.9, 0.98)
+
+    @property
+    def independence(self) -> float:
+        """What one true label is worth. In a bursty stream, labels repeat each other's news."""
+        return 1 / (1 + BURST * self.mix.wander)
 
     def items(self, sequences: Ints) -> "Items":
         slots = sequences % self.window.capacity
@@ -73,6 +84,7 @@ class Items:
     fused: Floats
     points: list[Floats]  # In each of the scene's spaces.
     squares: list[Floats]  # (n,) their squared lengths.
+    own_examples: Ints | None = None  # For hold-out rows, their slots among the examples.
     shared: dict[str, Any] = field(default_factory=dict)  # Work that several sources need.
 
     def __len__(self) -> int:
@@ -98,8 +110,8 @@ class Source(Stateful):
         """(n, C) float32 logits, one row if it is the same for all, or None for no opinion."""
         raise NotImplementedError
 
-    def observe(self, batch: Batch) -> None:
-        """The window has admitted these items."""
+    def observe(self, count: int) -> None:
+        """The window has admitted this many items."""
 
     def tune(self, recent: Items) -> None:
         """Update statistics from the items since the last review, before the newest are judged."""

@@ -12,9 +12,10 @@ import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.core.labeling import Labeling, Labels
-from streamcoco.core.state import Stateful, read_ring
-from streamcoco.evidence.source import Source
+from streamcoco.core.labeling import Labels
+from streamcoco.core.state import Stateful, read_ring, write_ring
+from streamcoco.evidence.atlas import Atlas
+from streamcoco.evidence.source import Scene, Source
 
 SPAN = 500  # Labels.
 _NEWTON_STEPS = 4
@@ -22,54 +23,64 @@ _UNIT = 512  # Support is recorded in 16 bits, as this many steps to the nat.
 
 
 class Trust(Stateful):
-    STATE = ("weights", "credence", "_curvature", "_pull")
+    STATE = ("weights", "_feedback", "_hold_out")
     RINGS = ("_recorded",)
 
-    def __init__(self, sources: Sequence[Source], labeling: Labeling, capacity: int) -> None:
+    def __init__(
+        self, scene: Scene, sources: Sequence[Source], atlas: Atlas | None, capacity: int
+    ) -> None:
         count = len(sources)
+        self._scene = scene
         self._sources = sources
-        self._labeling = labeling
+        self._atlas = atlas
+        self._labeling = scene.labeling
         self.weights = np.zeros(count)
-        self.credence = 1.0  # How far the labels look like a fair sample of the stream.
-        self._curvature = np.zeros((count, count))
-        self._pull = np.zeros(count)
-        self._recorded = np.zeros((capacity, count, labeling.classes), np.int16)
+        # Each log-likelihood bᵀθ − θᵀAθ/2 is kept as the rows of A, and then b.
+        self._feedback = np.zeros((count + 1, count))
+        self._hold_out = np.zeros((count + 1, count))
+        self._recorded = np.zeros((capacity, count, scene.labeling.classes), np.int16)
 
     def settle(self) -> None:
         """Bring the weights up to date with the sources' priors."""
-        self.weights = self._posterior(self._curvature, self._pull)
+        self.weights = self._posterior()
 
-    def record(self, source: int, start: int, count: int, support: Floats | None) -> None:
-        """Keep a source's support for arrivals, the first `count` rows, until labels come."""
-        if support is not None:
-            _quantise(self._recorded, source, start, count, support)
-
-    def clear(self, start: int, count: int) -> None:
-        self._recorded[np.arange(start, start + count) % len(self._recorded)] = 0
+    def record(self, start: int, count: int, supports: Sequence[Floats | None]) -> None:
+        """Keep each source's support for the arrivals, its last `count` rows, until labels come."""
+        write_ring(self._recorded, start, np.zeros((count, 1, 1), np.int16))
+        for source, support in enumerate(supports):
+            if support is not None:
+                _quantise(self._recorded, source, start, count, support[-count:])
 
     def recall(self, sequences: Ints) -> Floats:
         """(n, S, C) the support that these items had on arrival."""
         return read_ring(self._recorded, sequences) / np.float32(_UNIT)
 
-    def learn(self, support: Floats, truths: Labels, weight: float = 1.0) -> None:
-        """Take in labelled rows with their support (n, S, C), each counting `weight` times."""
-        self.fade(math.exp(-weight * len(truths) / SPAN))
-        targets = self._labeling.spread(truths)
-        weights = self.weights
+    def learn(self, support: Floats, truths: Labels) -> None:
+        """Take in sampled feedback, with the items' support (n, S, C)."""
+        self.fade(math.exp(-len(truths) / SPAN))
+        self._fit(self._feedback, support, truths, 1.0)
+
+    def learn_hold_out(self, support: Floats, truths: Labels, weight: float) -> None:
+        """Take in all hold-out rows in place of the earlier ones, each counting `weight` times."""
+        self._hold_out = np.zeros_like(self._hold_out)
+        self.settle()
+        self._fit(self._hold_out, support, truths, weight)
+
+    def fade(self, keep: float) -> None:
+        self._feedback, self._hold_out = keep * self._feedback, keep * self._hold_out
+
+    def _fit(self, quadratic: Floats, support: Floats, truths: Labels, weight: float) -> None:
+        """Add to `quadratic` the rows' likelihood, expanded around the weights that they lead to."""
+        before, targets, weights = quadratic.copy(), self._labeling.spread(truths), self.weights
         for _ in range(_NEWTON_STEPS):
             gradient, hessian = self._derivatives(support, targets, weights)
-            curvature = self._curvature + weight * hessian
-            pull = self._pull + weight * (hessian @ weights + gradient)
-            step = self._posterior(curvature, pull) - weights
+            quadratic[:] = before + weight * np.vstack([hessian, hessian @ weights + gradient])
+            self.settle()
+            step = self.weights - weights
             size = np.abs(step).max()
             if size < 0.1:
                 break
             weights = weights + step / max(1.0, size)  # A full step overshoots from far away.
-        self._curvature, self._pull = curvature, pull
-        self.settle()
-
-    def fade(self, keep: float) -> None:
-        self._curvature, self._pull = keep * self._curvature, keep * self._pull
 
     def _derivatives(
         self, support: Floats, targets: Floats, weights: Floats
@@ -84,12 +95,14 @@ class Trust(Stateful):
         hessian = (support * variances[:, None]) @ support.transpose(0, 2, 1)
         return gradient, hessian.sum(axis=0, dtype=float)
 
-    def _posterior(self, curvature: Floats, pull: Floats) -> Floats:
-        priors = np.array([source.prior() for source in self._sources])
-        if not curvature.any():
+    def _posterior(self) -> Floats:
+        scene, priors = self._scene, np.array([source.prior() for source in self._sources])
+        if not (self._feedback.any() or self._hold_out.any()):
             return priors
+        quadratic = scene.sample.fairness * scene.independence * self._feedback
+        quadratic += (self._atlas.likeness if self._atlas else 1) * self._hold_out
         spreads = np.array([source.spread for source in self._sources])
-        return _most_probable(self.credence * curvature, self.credence * pull, priors, spreads)
+        return _most_probable(quadratic[:-1], quadratic[-1], priors, spreads)
 
 
 @kernel

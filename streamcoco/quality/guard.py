@@ -20,10 +20,10 @@ class Guard(Stateful):
         self.active = False
         self.trips = 0
 
-    def update(self, base_right: bool, proposed_right: bool) -> None:
+    def update(self, base_right: bool, proposed_right: bool, worth: float = 1.0) -> None:
         if base_right == proposed_right:
             return
-        self.harm = min(CEILING, max(0.0, self.harm + (1 if base_right else -FIX_CREDIT)))
+        self.harm = min(CEILING, max(0.0, self.harm + worth * (1 if base_right else -FIX_CREDIT)))
         if self.harm >= TRIP and not self.active:
             self.active = True
             self.trips += 1

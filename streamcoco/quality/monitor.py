@@ -48,8 +48,11 @@ class Monitor(Stateful):
         for name, labels in (("changed", answers.served), ("proposed_changes", answers.proposed)):
             self.counts[name] += count - int(np.count_nonzero(same(labels, answers.base)))
 
-    def note_feedback(self, sequences: Ints, truths: Labels, sampled: bool) -> Lesson:
-        """Record true labels. Of several for one item, the last stands."""
+    def note_feedback(self, sequences: Ints, truths: Labels, sampled: bool, worth: float) -> Lesson:
+        """Record true labels. Of several for one item, the last stands.
+
+        Each is `worth` this much, up to 1, as evidence for the guard.
+        """
         ledger, given = self.ledger, len(sequences)
         last_rows = {sequence: row for row, sequence in enumerate(sequences.tolist())}
         rows = np.fromiter(last_rows.values(), np.int64)
@@ -66,7 +69,7 @@ class Monitor(Stateful):
             ledger.truths[slots] = truths
         ledger.status[slots[~is_counted]] = SAMPLED if sampled else CORRECTED
         # A sample also counts after a correction: leaving those out would hide errors.
-        drifted = sampled and self._count(sequences[~is_counted])
+        drifted = sampled and self._count(sequences[~is_counted], worth)
         if not self._labeling.multilabel:
             is_new |= earlier < 0
         return Lesson(rows[is_news], is_new[is_news], drifted)
@@ -81,13 +84,13 @@ class Monitor(Stateful):
         with self._recounting(np.array([sequence] if ledger.status[slot] == SAMPLED else [])):
             ledger.serve_base(sequence, probabilities, self._window.end)
 
-    def _count(self, sequences: Ints) -> bool:
+    def _count(self, sequences: Ints, worth: float) -> bool:
         """Count new samples. Returns whether they show drift."""
         samples, drifted = self._score(sequences), False
         self.tally.add(samples)
         self.counts["feedback_delay"] += int((self._window.end - 1 - sequences).sum())
         for base_right, _, proposed_right in samples.right.T.tolist():
-            self.guard.update(base_right, proposed_right)
+            self.guard.update(base_right, proposed_right, worth)
             drifted |= self.drift.update(not proposed_right)
         return drifted
 

@@ -1,0 +1,101 @@
+"""The labelled examples as points in the stream's space, each with the model's error there."""
+
+import numpy as np
+
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.running import Running
+from streamcoco.core.state import Stateful, Tree
+from streamcoco.evidence.examples import CAPACITY, Examples
+from streamcoco.evidence.scores import Tempered
+from streamcoco.evidence.source import Items, Scene, ramp
+
+# How much further the stream may lie from the hold-out rows than they do from each other, as the
+# log of a ratio of squared distances, before they start to count less and before they count nothing.
+REMOTENESS = (0.2, 0.8)
+_PROBES = 256  # Hold-out rows whose distances to the others are measured.
+_PROBES_PER_REVIEW = 16
+
+
+class Atlas(Stateful):
+    STATE = ("_epoch", "_stream_gap", "_own_gap", "own_radius")
+    RINGS = ("points", "squares", "residuals")
+
+    def __init__(self, scene: Scene, examples: Examples, scorers: list[Tempered]) -> None:
+        self.examples = examples
+        self._scene = scene
+        self._scorers = scorers
+        self.points = np.zeros((CAPACITY, scene.spaces[-1].width), np.float32)
+        self.squares = np.zeros(CAPACITY, np.float32)
+        self.residuals = np.zeros((CAPACITY, scene.labeling.classes), np.float32)
+        self.own_radius = 1.0  # Among the hold-out rows, as `Space.radius` is among the window's.
+        self._own_gap = 0.0
+        self._stream_gap = Running(span=128)
+        self._epoch = 0
+
+    @property
+    def likeness(self) -> float:
+        """From 0 to 1: how well the hold-out rows stand for the stream."""
+        return 1 - ramp(self._stream_gap.mean(self._own_gap) - self._own_gap, *REMOTENESS)
+
+    def place(self, slots: Ints) -> None:
+        """Take in the examples in these slots, which are new or have a new label."""
+        labeling, truths = self._scene.labeling, self.examples.truths[slots]
+        items = self._scene.outsiders(self.examples.rows.read(slots))
+        logits = sum(np.float32(scorer.prior()) * scorer.support(items) for scorer in self._scorers)
+        residuals = labeling.spread(truths) - labeling.probabilities(np.asarray(logits))
+        self.residuals[slots] = residuals * labeling.is_class(truths)[:, None]
+        self.points[slots], self.squares[slots] = items.points[-1], items.squares[-1]
+
+    def redraw(self) -> None:
+        """Place every example again, and measure how far apart the hold-out rows are."""
+        self._epoch = self._scene.spaces[-1].epoch
+        if len(self.examples):
+            self.place(np.arange(len(self.examples)))
+        self._stream_gap = Running(span=128)
+        if len(held := self.examples.held_out()) > 1:
+            probes = np.arange(0, len(held), -(-len(held) // _PROBES))
+            distances = self._distances(self.points[held[probes]], self.squares[held[probes]], held)
+            distances[np.arange(len(probes)), probes] = np.inf
+            distances.sort(axis=1)
+            self._own_gap = float(_log(distances[:, 0]).mean())
+            self.own_radius = float(np.median(distances[:, min(5, len(held) - 2)])) + 1e-6
+
+    def follow(self) -> None:
+        """Keep up with the space when it has been rescaled."""
+        if self._epoch != self._scene.spaces[-1].epoch:
+            self.redraw()
+
+    def survey(self, recent: Items) -> None:
+        """Measure how far some of the stream's items lie from the hold-out rows."""
+        if len(held := self.examples.held_out()) > 1:
+            rows = slice(None, None, -(-len(recent) // _PROBES_PER_REVIEW))
+            gaps = self._distances(recent.points[-1][rows], recent.squares[-1][rows], held).min(1)
+            self._stream_gap.add(float(_log(gaps).sum()), len(gaps))
+
+    def products(self, items: Items) -> Floats:
+        """(n, examples) the items' inner products with each example."""
+        if "example products" not in items.shared:
+            products = items.points[-1] @ self.points[: len(self.examples)].T
+            if items.own_examples is not None:  # An example must not vouch for itself.
+                products[np.arange(len(items)), items.own_examples] = -np.inf
+            items.shared["example products"] = products
+        return items.shared["example products"]
+
+    def _distances(self, points: Floats, squares: Floats, slots: Ints) -> Floats:
+        products = (points @ self.points[: len(self.examples)].T)[:, slots]
+        return np.maximum(squares[:, None] + self.squares[slots] - 2 * products, 0)
+
+    # These rings count examples, not the stream's items.
+
+    def export(self, items: int) -> Tree:
+        return super().export(self.examples.added)
+
+    def restore(self, tree: Tree, items: int) -> None:
+        super().restore(tree, self.examples.added)
+
+    def nbytes(self, items: int) -> int:
+        return super().nbytes(self.examples.added)
+
+
+def _log(distances: Floats) -> Floats:
+    return np.log(distances + 1e-3)
