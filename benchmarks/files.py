@@ -26,6 +26,10 @@ WIDTH = 64
 LEAST_SPEED = {"parquet": 0.7, "csv": 0.5}
 TITLES = {"engine": "none: arrays pushed to a `Relabeler`", "parquet": "Parquet", "csv": "CSV"}
 MOST_GROWTH = 1.15
+SPEED_ROWS = 100_000
+# Arrow buffers a page and a dictionary for each Parquet column. Of float32, a dictionary reaches
+# its usual limit of 1 MiB at 262,144 rows.
+MEMORY_ROWS = 300_000
 
 # A child's own account of its peak would start from its parent's size, so ask Linux directly.
 MEASURED = """
@@ -116,16 +120,16 @@ def measure_memory(rows: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--rows", type=int)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=["speed", "memory"])
     arguments = parser.parse_args()
     is_met = True
     if arguments.only != "memory":
         with tempfile.TemporaryDirectory() as folder:
-            is_met &= measure_speed(Path(folder), arguments.rows, arguments.rounds)
+            is_met &= measure_speed(Path(folder), arguments.rows or SPEED_ROWS, arguments.rounds)
     if arguments.only != "speed":
-        is_met &= measure_memory(arguments.rows)
+        is_met &= measure_memory(arguments.rows or MEMORY_ROWS)
     sys.exit(0 if is_met else "A target was missed.")
 
 

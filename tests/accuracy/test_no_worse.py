@@ -1,0 +1,136 @@
+"""On awkward streams, and with awkward labels, the answers are no worse than the model's."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.ensemble import RandomForestClassifier
+
+from tests.support.data import blobs, digits, predicted
+from tests.support.streams import ids, push, relabeler_for
+
+TOLERANCE = 0.005
+
+
+@cache
+def strong():
+    """A forest that knows the digits better than their neighbours do."""
+    features, truth = load_digits(return_X_y=True)
+    order = np.random.default_rng(1).permutation(len(truth))
+    return predicted(features[order], truth[order], 40, RandomForestClassifier(random_state=0))
+
+
+MODELS = pytest.mark.parametrize("make", [digits, strong, lambda: blobs(3000, classes=4)])
+
+
+def answers(stream, told=None, kind="sample", delay=0, relabeler=None, **settings):
+    """The columns answered on arrival. `told(row, answer)` picks the rows that get feedback."""
+    relabeler, given = relabeler or relabeler_for(stream, **settings), []
+    for start in range(0, len(stream), 64):
+        given += map(stream.classes.index, push(relabeler, stream, start, start + 64).labels)
+        due = range(max(0, start - delay), max(0, len(given) - delay))
+        if told and (rows := [row for row in due if told(row, given[row])]):
+            labels = [stream.classes[stream.truth[row]] for row in rows]
+            relabeler.feedback([ids(row, row + 1)[0] for row in rows], labels, kind=kind)
+    return np.array(given)
+
+
+def gain(stream, **options):
+    return np.mean(answers(stream, **options) == stream.truth) - stream.base_accuracy
+
+
+def table_like(features):
+    features = np.c_[features.astype(np.float64), np.ones(len(features))]
+    features[:, 3] *= 1e6
+    return features + 1e6
+
+
+def noise(features):
+    return np.random.default_rng(0).normal(size=features.shape)
+
+
+@MODELS
+@pytest.mark.parametrize("spoil", [table_like, noise, np.zeros_like])
+def test_awkward_features(make, spoil):
+    stream = make()
+    assert gain(replace(stream, features=spoil(stream.features))) > -TOLERANCE
+
+
+@MODELS
+def test_a_stream_sorted_by_class(make):
+    stream = make()
+    assert gain(stream[np.argsort(stream.truth, kind="stable")]) > 0
+
+
+@MODELS
+@pytest.mark.parametrize("only", [0, 1, 2, 3])
+def test_a_stream_of_one_class(make, only):
+    stream = make()
+    assert gain(stream[stream.truth == only]) > -TOLERANCE
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_at_one_percent_keeps_its_recall(seed):
+    stream = blobs(30_000, classes=3, seed=seed)
+    stream = stream[(stream.truth > 0) | (np.arange(len(stream)) % 50 == 0)]
+    right, base = (each == stream.truth for each in (answers(stream), stream.scores.argmax(axis=1)))
+    assert right.mean() > base.mean() - TOLERANCE
+    # About 200 items, so each is half a point.
+    assert right[stream.truth == 0].mean() > base[stream.truth == 0].mean() - TOLERANCE
+
+
+@MODELS
+@pytest.mark.parametrize("only", [1, 3])
+def test_feedback_that_is_all_of_one_class(make, only):
+    stream = make()
+    assert gain(stream, told=lambda row, _: stream.truth[row] == only) > -TOLERANCE
+
+
+@MODELS
+def test_hold_out_rows_that_are_all_of_one_class(make):
+    held, stream = make()[:400], make()[400:]
+    held, relabeler = held[held.truth == 1], relabeler_for(stream)
+    relabeler.calibrate(held.scores, held.labels, features=held.features)
+    assert gain(stream, relabeler=relabeler) > -TOLERANCE
+
+
+@MODELS
+def test_corrections_only(make):
+    stream = make()
+    wrong = {"told": lambda row, answer: answer != stream.truth[row], "kind": "correction"}
+    assert gain(stream, **wrong) > gain(stream) - TOLERANCE
+
+
+def test_a_weak_model_gains_and_gains_more_from_each_kind_of_label():
+    stream = digits()
+    alone = gain(stream)
+    assert alone > 0.02
+    assert gain(stream, told=lambda row, _: row % 10 == 0) > alone + 0.01
+    wrong = {"told": lambda row, answer: answer != stream.truth[row], "kind": "correction"}
+    assert gain(stream, **wrong) > alone + 0.01
+
+
+def test_feedback_five_windows_late_helps():
+    stream = digits()
+    late = gain(stream, told=lambda row, _: row % 5 == 0, delay=500, window=100)
+    assert late > gain(stream, window=100) + 0.01
+
+
+def test_feedback_corrects_a_bias_toward_one_class_without_features():
+    stream = blobs(6000, classes=3)
+    biased = stream.scores * np.float32([30, 1, 1])
+    stream = replace(stream, scores=biased / biased.sum(axis=1, keepdims=True))
+    relabeler = relabeler_for(stream)
+    for start in range(0, len(stream), 100):
+        result = relabeler.push(stream.scores[start : start + 100])
+        relabeler.feedback(result.ids[::5], stream[start : start + 100 : 5].labels)
+    assert relabeler.stats().target_shares == pytest.approx([1 / 3] * 3, abs=0.06)
+    assert relabeler.stats().fixed > 2 * relabeler.stats().broken
+
+
+def test_finalized_labels_are_better_than_those_given_on_arrival():
+    stream, relabeler = digits(), relabeler_for(digits())
+    arrival = answers(stream, relabeler=relabeler) == stream.truth
+    assert np.equal(relabeler.flush().labels, stream.labels).mean() > arrival.mean()
