@@ -1,6 +1,6 @@
 """The gain on recorded streams in each regime, and under harder conditions.
 
-    python -m benchmarks.accuracy DATA [--quick]
+python -m benchmarks.accuracy DATA [--quick]
 """
 
 import argparse
@@ -12,8 +12,18 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from sklearn.metrics import f1_score, recall_score
 
-from benchmarks.replay import REGIMES, Answers, Regime, Stream
-from benchmarks.replay import gain, gains, heading, load, replay, show
+from benchmarks.replay import (
+    REGIMES,
+    Answers,
+    Regime,
+    Stream,
+    gain,
+    gains,
+    heading,
+    load,
+    replay,
+    show,
+)
 
 WINDOW = 2048
 

@@ -1,4 +1,4 @@
-"""MessagePack for trees of dicts, lists, scalars, arrays and batches. Nothing in it can run code."""
+"""MessagePack for trees of dicts, lists, scalars, arrays and batches. None of it can run code."""
 
 from dataclasses import fields
 from typing import Any

@@ -100,9 +100,9 @@ class Engine(Stateful):
         """Answer at most `window.max_arrivals` items that have ids."""
         assert batch.ids is not None
         window, departures = self.window, []
-        if batch.timestamps is not None and (stale := window.expired(batch.timestamps.max())):
-            if window.expired(batch.timestamps.min()):  # These must not influence the arrivals.
-                departures.append(self.finalize(stale))
+        # Items that expired before the arrivals came must not influence them.
+        if batch.timestamps is not None and window.expired(batch.timestamps.min()):
+            departures.append(self.finalize(window.expired(batch.timestamps.max())))
         window.admit(batch.ids, batch.timestamps)
         rows = Rows.of(batch, self.labeling)
         self.archive.write(window.end - len(batch), rows)
@@ -174,7 +174,7 @@ class Engine(Stateful):
         self.trust.settle()
 
     def _absorb(self, rows: Rows, leaving: int) -> Floats:
-        """Index the newest items, and cut. The answer starts with those leaving and ends with them."""
+        """Index the arrivals, and cut. The answer has those leaving first, and arrivals last."""
         window, scene, count = self.window, self.scene, len(rows.scores)
         start = window.end - count
         self._index(rows, start)
@@ -237,6 +237,9 @@ class Engine(Stateful):
             if not self.labeling.multilabel:
                 logits = logits - logits.mean(axis=1, keepdims=True)
             self.scene.linearity = linearity(rows.features, logits)
+            if (side := rows.side_features).shape[1]:
+                side = (side - side.mean(axis=0)) / (side.std(axis=0) + 1e-12)
+                self.scene.redundancy = linearity(rows.features, side)
 
     def _commit(self, items: Items, judgement: Judgement) -> Floats:
         """Keep the labels for the next cut, and return the items' probabilities."""

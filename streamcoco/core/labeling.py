@@ -70,7 +70,7 @@ class Labeling(ABC):
         """The mean `overlap` of labels drawn independently with these (C,) shares."""
 
     def is_class(self, truths: Labels) -> Bools:
-        """(n,) false for a true class that the model lacks. It is an error with nothing to teach."""
+        """(n,) false for a true class that the model lacks: an error with nothing to teach."""
         return np.ones(len(truths), np.bool_) if self.multilabel else truths >= 0
 
     @abstractmethod

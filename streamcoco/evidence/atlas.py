@@ -10,14 +10,17 @@ from streamcoco.evidence.scores import Tempered
 from streamcoco.evidence.source import Items, Scene, ramp
 
 # How much further the stream may lie from the hold-out rows than they do from each other, as the
-# log of a ratio of squared distances, before they start to count less and before they count nothing.
+# log of a ratio of squared distances, before they count less and before they count nothing.
 REMOTENESS = (0.2, 0.8)
+# The share of the stream's classes that they must cover, to count at all and to count in full.
+COVERAGE = (0.5, 0.8)
 _PROBES = 256  # Hold-out rows whose distances to the others are measured.
 _PROBES_PER_REVIEW = 16
+_SHORTFALL = 3.0  # A class is covered unless it is this many times rarer there than in the stream.
 
 
 class Atlas(Stateful):
-    STATE = ("_epoch", "_stream_gap", "_own_gap", "own_radius")
+    STATE = ("_epoch", "_stream_gap", "_own_gap", "own_radius", "_held_shares", "coverage")
     RINGS = ("points", "squares", "residuals")
 
     def __init__(self, scene: Scene, examples: Examples, scorers: list[Tempered]) -> None:
@@ -28,6 +31,8 @@ class Atlas(Stateful):
         self.squares = np.zeros(CAPACITY, np.float32)
         self.residuals = np.zeros((CAPACITY, scene.labeling.classes), np.float32)
         self.own_radius = 1.0  # Among the hold-out rows, as `Space.radius` is among the window's.
+        self.coverage = 1.0  # From 0 to 1. Rows of few classes would pull every item to those.
+        self._held_shares = np.zeros(scene.labeling.classes)
         self._own_gap = 0.0
         self._stream_gap = Running(span=128)
         self._epoch = 0
@@ -35,7 +40,8 @@ class Atlas(Stateful):
     @property
     def likeness(self) -> float:
         """From 0 to 1: how well the hold-out rows stand for the stream."""
-        return 1 - ramp(self._stream_gap.mean(self._own_gap) - self._own_gap, *REMOTENESS)
+        remoteness = self._stream_gap.mean(self._own_gap) - self._own_gap
+        return self.coverage * (1 - ramp(remoteness, *REMOTENESS))
 
     def place(self, slots: Ints) -> None:
         """Take in the examples in these slots, which are new or have a new label."""
@@ -52,7 +58,9 @@ class Atlas(Stateful):
         if len(self.examples):
             self.place(np.arange(len(self.examples)))
         self._stream_gap = Running(span=128)
-        if len(held := self.examples.held_out()) > 1:
+        if len(held := self.examples.held_out()):
+            self._held_shares = self._scene.labeling.counts(self.examples.truths[held]) / len(held)
+        if len(held) > 1:
             probes = np.arange(0, len(held), -(-len(held) // _PROBES))
             distances = self._distances(self.points[held[probes]], self.squares[held[probes]], held)
             distances[np.arange(len(probes)), probes] = np.inf
@@ -67,7 +75,11 @@ class Atlas(Stateful):
 
     def survey(self, recent: Items) -> None:
         """Measure how far some of the stream's items lie from the hold-out rows."""
-        if len(held := self.examples.held_out()) > 1:
+        if len(held := self.examples.held_out()):
+            usual = self._scene.mix.usual + 1e-6
+            covered = np.minimum(_SHORTFALL * self._held_shares / usual, 1)
+            self.coverage = ramp(float(np.average(covered, weights=np.sqrt(usual))), *COVERAGE)
+        if len(held) > 1:
             rows = slice(None, None, -(-len(recent) // _PROBES_PER_REVIEW))
             gaps = self._distances(recent.points[-1][rows], recent.squares[-1][rows], held).min(1)
             self._stream_gap.add(float(_log(gaps).sum()), len(gaps))

@@ -4,9 +4,9 @@ from streamcoco.config import Config
 from streamcoco.core.arrays import Floats
 from streamcoco.evidence import residuals
 from streamcoco.evidence.atlas import Atlas
-from streamcoco.evidence.centroids import Centroids, SeenCentroids
+from streamcoco.evidence.centroids import SeenCentroids, SideCentroids
 from streamcoco.evidence.examples import Examples
-from streamcoco.evidence.graphs import Links, Nearest
+from streamcoco.evidence.graphs import Links, Nearest, SideNearest
 from streamcoco.evidence.order import Order
 from streamcoco.evidence.proportions import Proportions
 from streamcoco.evidence.scores import Model, Pairs, Tempered, Walk
@@ -29,15 +29,20 @@ def sources_for(
     sources: list[Source] = [*scorers]
     if config.proportions is not None:
         sources.append(Proportions(scene, shares))
-    if self_tuned and "features" in spaces:
-        sources.append(SeenCentroids(scene, model))
-    if self_tuned and "side_features" in spaces:
-        sources.append(Centroids(scene, "side_centroids", len(spaces) - 1))
+    graphs = []
+    if "features" in spaces:
+        graphs.append(Nearest(scene, smoothness, "features", 0))
+        if self_tuned:
+            sources.append(SeenCentroids(scene, model, graphs[0]))
+    if "side_features" in spaces and self_tuned:
+        sources.append(side := SideCentroids(scene, scene.archive.side_features.shape[1]))
+        graphs.append(SideNearest(scene, side.worth))
+    elif "side_features" in spaces:
+        graphs.append(Nearest(scene, smoothness, "side_features", len(spaces) - 1))
     atlas = Atlas(scene, examples, scorers) if spaces else None
     if atlas is not None:
         shapes = (residuals.EXAMPLES, residuals.RECENT)
         sources += [residuals.Residuals(scene, atlas, shape) for shape in shapes]
     if self_tuned:
         sources.append(Order(scene))
-    sources += [Nearest(scene, smoothness, name, index) for index, name in enumerate(spaces)]
-    return [*sources, Links(scene, smoothness)], atlas
+    return [*sources, *graphs, Links(scene, smoothness)], atlas

@@ -7,13 +7,17 @@ import numpy as np
 from streamcoco.core.arrays import Floats
 from streamcoco.core.rows import below_top
 from streamcoco.core.running import SPAN, Running
-from streamcoco.evidence.graphs import rank_weights
+from streamcoco.evidence.graphs import Nearest, rank_weights
 from streamcoco.evidence.scores import LEAD, LIMIT, Model
-from streamcoco.evidence.source import Items, Scene, Source, ramp
+from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 
 WEIGHT = 0.7
-BACKING = (0.45, 0.65)
-WANDER = (0.002, 0.012)
+# Each pair gives the values at which centroids start to count, and count in full.
+KAPPA = (0.05, 0.15)  # Agreement between neighbours. Noise has centroids too.
+BACKING = (0.45, 0.65)  # The share of neighbours that back their changes.
+WANDER = (0.002, 0.012)  # How far the stream's mix wanders.
+SIDE_KAPPA = (0.1, 0.5)  # Agreement of side features with the model.
+NOVELTY = (0.3, 0.7)  # The share of the side features that the model's own do not explain.
 _FAR = 25.0  # A squared length, where 1 is typical. The classes say little about such a point.
 
 
@@ -42,9 +46,6 @@ class Centroids(Source):
         self._length = Running()
         self._means: Floats | None = None
         self._offsets = np.zeros(classes, np.float32)
-
-    def prior(self) -> float:
-        return 1.0
 
     def observe(self, count: int) -> None:
         """Start again from the window when the space has been rescaled."""
@@ -99,8 +100,9 @@ class SeenCentroids(Centroids):
 
     STATE = (*Centroids.STATE, "_backed", "_opposed")
 
-    def __init__(self, scene: Scene, model: Model) -> None:
+    def __init__(self, scene: Scene, model: Model, graph: Nearest) -> None:
         super().__init__(scene, "centroids", 0)
+        self._graph = graph
         self._model = model
         self._backed = Running()
         self._opposed = Running()
@@ -109,7 +111,8 @@ class SeenCentroids(Centroids):
         linear, backed = self.scene.linear, self._backed.total
         backing = ramp((backed + 2) / (backed + self._opposed.total + 4), *BACKING)
         moving = ramp(self.scene.mix.wander, *WANDER)
-        return WEIGHT * max(backing * (0.25 + 0.75 * linear), moving * linear)
+        earned = max(backing * _say(linear), moving * linear)
+        return WEIGHT * ramp(self._graph.kappa, *KAPPA) * earned
 
     def tune(self, recent: Items) -> None:
         super().tune(recent)
@@ -125,6 +128,42 @@ class SeenCentroids(Centroids):
         weights, labels = (near >= 0) * rank_weights(near.shape[1]), base[near % len(base)]
         self._backed.add(float(weights[labels == new[rows, None]].sum()), len(recent))
         self._opposed.add(float(weights[labels == old[rows, None]].sum()), len(recent))
+
+
+class SideCentroids(Centroids):
+    """Centroids of the features with the side features, which the model never saw.
+
+    They also measure what side features are worth. Those must foretell the model's labels, or they
+    may be noise, and must not follow from its features, or it has already weighed them.
+    """
+
+    STATE = (*Centroids.STATE, "_agreement")
+
+    def __init__(self, scene: Scene, side_width: int) -> None:
+        super().__init__(scene, "side_centroids", len(scene.spaces) - 1)
+        self._side = slice(-side_width, None)
+        self._agreement = Agreement(scene.labeling)
+
+    def worth(self) -> float:
+        novelty = 1 - self.scene.redundancy
+        return ramp(self._agreement.kappa, *SIDE_KAPPA) * ramp(novelty, *NOVELTY)
+
+    def prior(self) -> float:
+        return self.worth() * _say(self.scene.linear)
+
+    def tune(self, recent: Items) -> None:
+        super().tune(recent)
+        if self._means is not None:
+            points = recent.points[self._space] * _shrink(recent.squares[self._space])[:, None]
+            means = self._means[:, self._side]
+            nearness = points[:, self._side] @ means.T - np.square(means).sum(axis=1) / 2
+            base = self.scene.base[recent.slots]
+            self._agreement.add(nearness.argmax(axis=1), base, np.ones(len(recent)))
+
+
+def _say(linear: float) -> float:
+    """Centroids draw straight borders, so a model that can bend its own needs them less."""
+    return 0.25 + 0.75 * linear
 
 
 def _shrink(squares: Floats) -> Floats:

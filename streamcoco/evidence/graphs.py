@@ -1,5 +1,6 @@
-"""Sources that join items by weighted edges: nearest neighbours, and links that the caller gives."""
+"""Sources that join items by weighted edges: nearest neighbours, and the caller's links."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -15,9 +16,7 @@ SIDE = 8.0
 LINKS = 6.0
 KAPPA = (0.1, 0.6)  # The agreement at which a graph starts to count, and counts in full.
 WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
-STRANGER = (
-    0.1  # The say of a neighbour that does not name the item back, where a mutual one has 1.1.
-)
+STRANGER = 0.1  # The say of a neighbour that does not name the item back. A mutual one has 1.1.
 
 
 class Graph(Source):
@@ -34,6 +33,10 @@ class Graph(Source):
         if smoothness is not None:
             self.spread = 0.0
 
+    @property
+    def kappa(self) -> float:
+        return self._agreement.kappa
+
     def _full_weight(self) -> float:
         raise NotImplementedError
 
@@ -43,7 +46,7 @@ class Graph(Source):
     def prior(self) -> float:
         if self._smoothness is not None:
             return self._smoothness
-        return self._full_weight() * ramp(self._agreement.kappa, *KAPPA)
+        return self._full_weight() * ramp(self.kappa, *KAPPA)
 
     def edges(self, items: Items) -> Edges:
         """The edges, between slots, that touch these items. Each item's weigh about 1 in all."""
@@ -67,8 +70,6 @@ class Nearest(Graph):
         self._space = scene.spaces[space]
 
     def _full_weight(self) -> float:
-        if self.name == "side_features":
-            return SIDE
         # The model scores near twins alike, so very close neighbours bring it no news.
         news = 0.15 + 0.85 * ramp(self._space.radius, 0.15, 0.6)
         return NEAR * news * (0.7 + 0.3 * self.scene.linear)
@@ -93,6 +94,17 @@ class Nearest(Graph):
         tails = neighbors[rows, ranks] % graph.capacity
         weights = rank_weights(neighbors.shape[1])[ranks]
         self._agreement.add(base[recent.slots[rows]], base[tails], weights)
+
+
+class SideNearest(Nearest):
+    """The nearest in both modalities together, trusted as far as side features have `worth`."""
+
+    def __init__(self, scene: Scene, worth: Callable[[], float]) -> None:
+        super().__init__(scene, None, "side_features", len(scene.spaces) - 1)
+        self._worth = worth
+
+    def _full_weight(self) -> float:
+        return SIDE * self._worth()
 
 
 class Links(Graph):

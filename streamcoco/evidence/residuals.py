@@ -57,7 +57,8 @@ class Residuals(Source):
         if is_timed:
             costs[is_held_out] = np.inf
         fair = max(self.scene.sample.fairness, CORRECTION)
-        says = np.where(is_held_out, 1, np.where(examples.sampled[:count], fair, CORRECTION))
+        says = np.where(examples.sampled[:count], fair, CORRECTION)
+        says[is_held_out] = atlas.coverage
         # Ages count back from the newest label, so that late feedback is not all stale.
         ages = ((newest - sequences) / shape.span).astype(np.float32)
         item_ages = (np.maximum(newest - items.sequences, 0) / shape.span).astype(np.float32)

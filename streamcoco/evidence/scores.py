@@ -57,13 +57,13 @@ class Model(Tempered):
         return items.logits
 
     def _factor(self, lead: float) -> float:
-        # A margin's scale is arbitrary. Confident probabilities are partly earned, so meet half way.
+        # A margin's scale is arbitrary. Confident probabilities are partly earned: meet half way.
         factor = LEAD / lead
         is_margin = self.scene.labeling.score_kind == "margin"
         return factor if factor > 1 or is_margin else math.sqrt(factor)
 
     def prior(self) -> float:
-        """Pairs know all that linear one-vs-all scores do, and the walk already starts from those."""
+        """Pairs know all that linear one-vs-all scores do, and the walk starts from those."""
         scene = self.scene
         has_pairs = scene.archive.fused.shape[1] and not scene.labeling.multilabel
         return 1 - scene.linear if has_pairs else 1.0

@@ -22,7 +22,7 @@ BURST = 15.0
 class Scene(Stateful):
     """The window as every source sees it. Rings are indexed by slot."""
 
-    STATE = ("linearity", "mix", "sample")
+    STATE = ("linearity", "redundancy", "mix", "sample")
     RINGS = ("base", "labels", "beliefs", "known")
 
     def __init__(
@@ -42,6 +42,7 @@ class Scene(Stateful):
         self.sample = Sample()
         # How much of the scores a linear map of the features explains, if there are features.
         self.linearity: float | None = None
+        self.redundancy = 0.0  # How much of the side features it explains.
 
     @property
     def linear(self) -> float:

@@ -10,9 +10,7 @@ from streamcoco.evidence.examples import CAPACITY, HELD_OUT, Examples
 from streamcoco.evidence.source import Scene, Source
 from streamcoco.evidence.trust import Trust
 
-HOLD_OUT = (
-    300  # Hold-out rows count as at most this many labels, so that feedback can overrule them.
-)
+HOLD_OUT = 300  # Hold-out rows count as at most this many labels, so feedback can overrule them.
 _BYSTANDERS = np.array([-211, -97, -43, -18, 18, 43, 97, 211])  # Offsets from a labelled item.
 
 

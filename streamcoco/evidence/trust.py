@@ -70,7 +70,7 @@ class Trust(Stateful):
         self._feedback, self._hold_out = keep * self._feedback, keep * self._hold_out
 
     def _fit(self, quadratic: Floats, support: Floats, truths: Labels, weight: float) -> None:
-        """Add to `quadratic` the rows' likelihood, expanded around the weights that they lead to."""
+        """Add to `quadratic` the rows' likelihood, expanded around the weights they lead to."""
         before, targets, weights = quadratic.copy(), self._labeling.spread(truths), self.weights
         for _ in range(_NEWTON_STEPS):
             gradient, hessian = self._derivatives(support, targets, weights)
