@@ -17,10 +17,11 @@ from streamcoco.core.compiled import kernel
 from streamcoco.core.cuts import Solution
 from streamcoco.core.energy import Edges
 from streamcoco.core.labeling import Labeling, Labels
+from streamcoco.core.rows import add_scaled
 from streamcoco.core.running import Running
 from streamcoco.core.scaling import linearity
 from streamcoco.core.space import FIT_ROWS, Space
-from streamcoco.core.state import Stateful, Tree, write_ring
+from streamcoco.core.state import Stateful, Tree, copy_run, fill_ring, write_ring
 from streamcoco.core.window import Window
 from streamcoco.evidence import catalog
 from streamcoco.evidence.examples import Examples
@@ -125,7 +126,7 @@ class Engine(Stateful):
         """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
         scene, labeling = self.scene, self.labeling
         logits = np.zeros((len(items), labeling.classes), np.float32)
-        known = np.flatnonzero(scene.known[items.slots])
+        (known,) = scene.known[items.slots].nonzero()
         if len(known):
             logits[known] = _CERTAIN * (2 * labeling.spread(scene.labels[items.slots[known]]) - 1)
         supports, edges, believed = [], [], False
@@ -140,7 +141,7 @@ class Engine(Stateful):
             if isinstance(source, Graph):
                 edges.append(source.edges(items).scaled(weight * CUT_SHARE))
                 weight *= 1 - CUT_SHARE
-            logits += np.float32(weight) * support
+            add_scaled(logits, support, weight)
         joined = Edges.join(edges)
         solution = labeling.cut(logits, joined, items.slots, scene.labels, ROUNDS)
         return Judgement(supports, joined, solution)
@@ -178,12 +179,13 @@ class Engine(Stateful):
         window, scene, count = self.window, self.scene, len(rows.scores)
         start = window.end - count
         self._index(rows, start)
+        items = scene.items(_select(window.first, leaving, start, window.end, self._slack))
         recent = None
         if window.end - self._reviewed >= min(REVIEW, self._reviewed, window.size):
-            recent = scene.items(np.arange(max(self._reviewed, window.first), window.end))
+            unreviewed = np.arange(max(self._reviewed, window.first), window.end)
+            recent = items.tail(count) if len(unreviewed) == count else scene.items(unreviewed)
             self._tune(recent)
 
-        items = scene.items(_select(window.first, leaving, start, window.end, self._slack))
         judgement = self.judge(items)
         probabilities = self._commit(items, judgement)
         self.trust.record(start, count, judgement.support)
@@ -199,7 +201,7 @@ class Engine(Stateful):
         scene, base = self.scene, self.labeling.model_labels(rows.scores)
         write_ring(scene.base, start, base)
         write_ring(scene.labels, start, base)
-        write_ring(scene.known, start, np.zeros(len(base), np.bool_))
+        fill_ring(scene.known, start, len(base), False)
         self._fit_spaces()
         for space in scene.spaces:
             space.add(rows, self.archive)
@@ -212,7 +214,7 @@ class Engine(Stateful):
         scene = self.scene
         scene.mix.add(self.labeling.counts(scene.base[recent.slots]), len(recent))
         for space in scene.spaces:
-            space.measure(recent.slots)
+            space.measure(recent.sequences)
         if self._atlas is not None:
             self._atlas.survey(recent)
         for source in self.sources:
@@ -262,9 +264,9 @@ class Engine(Stateful):
         return np.concatenate(parts)
 
     def _describe(self, probabilities: Floats) -> Departures:
-        sequences = np.arange(self.window.first, self.window.first + len(probabilities))
-        scores = self.archive.scores.take(sequences % self.archive.capacity, axis=0)
-        return Departures(self.window.ids_of(sequences), probabilities, scores)
+        first, count = self.window.first, len(probabilities)
+        scores = copy_run(self.archive.scores, first, count)
+        return Departures(self.window.id_run(first, count), probabilities, scores)
 
     def _depart(self, probabilities: Floats) -> Departures:
         departures = self._describe(probabilities)
@@ -300,15 +302,17 @@ def _select(first: int, leaving: int, start: int, end: int, slack: Floats) -> In
     There are no more unsettled ones than arrivals, which bounds the work. The rest wait.
     """
     stay = min(first + leaving, start)
-    chosen = np.empty(stay - first + 2 * (end - start), np.int64)
-    at = len(chosen)
-    slot = end % len(slack)
-    for item in range(end - 1, first - 1, -1):
-        slot = slot - 1 if slot else len(slack) - 1
-        if item >= start or item < stay or (slack[slot] < 0 and at > stay - first):
-            at -= 1
-            chosen[at] = item
-    return chosen[at:]
+    unsettled, found = np.empty(end - start, np.int64), 0
+    item, slot = start, start % len(slack)
+    while item > stay and found < len(unsettled):
+        run = min(item - stay, slot or len(slack))
+        slot = (slot or len(slack)) - run
+        item -= run
+        for offset in range(run - 1, -1, -1):
+            if slack[np.uint64(slot + offset)] < 0 and found < len(unsettled):
+                unsettled[found] = item + offset
+                found += 1
+    return np.concatenate((np.arange(first, stay), unsettled[:found][::-1], np.arange(start, end)))
 
 
 @kernel

@@ -40,10 +40,10 @@ class Intake:
                 "seconds. Send timestamps, or leave max_age_seconds unset."
             )
         ids = batch.ids or self._make_ids(len(batch))
-        if batch.ids is None:
-            batch = replace(batch, ids=ids)
         places: slice | Ints = slice(start, start + len(batch))
-        if self._window.may_know(ids) or not self._rows.keys().isdisjoint(ids):
+        if batch.ids is None:
+            batch = batch.with_ids(ids)
+        elif self._window.may_know(ids) or not self._rows.keys().isdisjoint(ids):
             places = self._place(batch, ids)
             batch = batch.take(np.flatnonzero(places >= start))
         if len(batch):
@@ -78,7 +78,8 @@ class Intake:
             prefix += "-"  # A caller has used one of them.
 
     def _place(self, batch: Batch, ids: Sequence[str]) -> Ints:
-        places, retried, next_row = [], [], len(self._rows)
+        retried: list[int] = []
+        places, next_row = [], len(self._rows)
         for item_id, digest in zip(ids, batch.digests.tolist(), strict=True):
             if (row := self._rows.get(item_id)) is not None:
                 first_digest = self._digests[row]

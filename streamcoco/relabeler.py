@@ -98,7 +98,9 @@ class Relabeler:
         intake = self._intake()
         item_ids, places = intake.accept(batch)
         answers, finalized, _ = self._run(intake)
-        return self._result(item_ids, answers.take(places), finalized)
+        return self._result(
+            item_ids, answers.take(places) if intake.retried else answers, finalized
+        )
 
     def feedback(
         self, ids: Any, labels: Any, kind: Literal["sample", "correction"] = "sample"
@@ -265,7 +267,8 @@ class Relabeler:
 
     def _run(self, intake: Intake) -> tuple[Answers, Finalized, Tree | None]:
         """The answers for the new items, followed by those for the retried ones in reverse."""
-        stream, parts, departures, record = self._stream, [], [], None
+        departures: list[Departures] = []
+        stream, parts, record = self._stream, [], None
         if intake.retried:  # Read first: the new items may push them past the horizon.
             retried = np.array(intake.retried[::-1])
             parts.append(stream.monitor.ledger.read(retried, stream.window.end))

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcoco.core.labeling import Labels
 from streamcoco.engine import CUT_SHARE
-from streamcoco.evidence.graphs import Graph
+from streamcoco.evidence.graphs import Graph, Nearest
 from streamcoco.evidence.proportions import Proportions
 from streamcoco.results import ClassName, Explanation, Label, Neighbor
 from streamcoco.stats import Stats
@@ -88,6 +88,8 @@ def explain(classes: tuple[ClassName, ...], stream: Stream, sequence: int) -> Ex
     weights = engine.trust.weights.tolist()
     for source, weight, support in zip(engine.sources, weights, judgement.support, strict=True):
         if support is None:
+            if isinstance(source, Nearest):  # No neighbour names this item back.
+                contributions[source.name] = 0.0
             continue
         if isinstance(source, Graph):
             edges = source.edges(items)
@@ -105,9 +107,7 @@ def explain(classes: tuple[ClassName, ...], stream: Stream, sequence: int) -> Ex
     neighbors = [
         Neighbor(
             graph=graph,
-            id=window.ids_of(window.first + (np.array([other]) - window.first) % window.capacity)[
-                0
-            ],
+            id=window.id_of(window.first + (other - window.first) % window.capacity),
             label=named(classes, scene.labels[[other]])[0],
             weight=pulls[graph, other],
         )
@@ -115,7 +115,7 @@ def explain(classes: tuple[ClassName, ...], stream: Stream, sequence: int) -> Ex
     ]
     served = stream.monitor.ledger.read(items.sequences, window.end).served
     return Explanation(
-        id=window.ids_of(items.sequences)[0],
+        id=window.id_of(sequence),
         label=named(classes, label)[0],
         served_label=named(classes, served)[0],
         base_label=named(classes, base)[0],

@@ -237,6 +237,14 @@ def brief_errors() -> Iterator[None]:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(f"{place}{error.strerror or error}") from None
+    except SystemError as error:
+        # What a signal raises while numba is returning from a kernel comes wrapped in these.
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause from None
+        raise
     except MemoryError:
         raise click.ClickException("Out of memory. Try a smaller --window.") from None
     finally:

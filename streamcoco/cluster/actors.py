@@ -148,7 +148,7 @@ class Shard:
         if keeper.layout.options(max_task_retries=-1).remote().future().result() != plan.layout:
             raise LeaseError  # Its server has gone, and this keeper belongs to the next one.
         warm_up()
-        self._host = StreamHost(plan.settings, KeptStore(keeper, number, plan.layout))
+        self._host: StreamHost = StreamHost(plan.settings, KeptStore(keeper, number, plan.layout))
 
     async def call(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Any:
         """The call's value, or its error."""

@@ -40,6 +40,20 @@ class Batch:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def with_ids(self, ids: tuple[str, ...]) -> "Batch":
+        """`dataclasses.replace` takes three times as long, which shows in calls of one item."""
+        return Batch(
+            layout=self.layout,
+            ids=ids,
+            scores=self.scores,
+            features=self.features,
+            side_features=self.side_features,
+            ovo=self.ovo,
+            links=self.links,
+            timestamps=self.timestamps,
+            digests=self.digests,
+        )
+
     def take(self, rows: slice | Ints) -> "Batch":
         """The given rows, in the given order."""
 

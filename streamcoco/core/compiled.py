@@ -22,3 +22,8 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:
         return cast(Function, numba.njit(**options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A few lines that only kernels call, compiled into each caller."""
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))

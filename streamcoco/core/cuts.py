@@ -44,10 +44,10 @@ def maximise(gains: Floats, edges: Edges, start: Ints, rounds: int) -> Solution:
     cuts = nodes = 0
     while cuts < rounds:
         firsts, items, targets = moves.list_switches(gains, labels, is_open, reach)
-        deltas, *pairs = moves.build_expansions(*problem, firsts, items, targets)
+        deltas, heads, tails, capacities = moves.build_expansions(*problem, firsts, items, targets)
         if not (deltas < 0).any():
             break
-        chosen = np.flatnonzero(minimum_cut(deltas, Edges(*pairs)))
+        chosen = np.flatnonzero(minimum_cut(deltas, Edges(heads, tails, capacities)))
         cuts += 1
         nodes += len(items)
         chosen = chosen[targets[chosen].argsort(kind="stable")]

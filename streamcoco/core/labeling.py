@@ -13,7 +13,7 @@ from streamcoco.core import cuts
 from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.energy import Edges, hold_others_fixed
 from streamcoco.core.fusion import log_odds
-from streamcoco.core.rows import softmax, winners
+from streamcoco.core.rows import peaks, softmax, winners
 
 Labels = np.ndarray
 
@@ -32,7 +32,7 @@ class Labeling(ABC):
         return scores.copy() if self.score_kind == "prob" else self.probabilities(scores)
 
     def model_labels(self, scores: Floats) -> Labels:
-        return self.decide(self.logits(scores, floor=1e-30) if self.multilabel else scores)[0]
+        return self.logits(scores, floor=1e-30) > 0 if self.multilabel else scores.argmax(axis=1)
 
     @abstractmethod
     def logits(self, scores: Floats, floor: float = FLOOR) -> Floats:
@@ -99,8 +99,7 @@ class SingleLabel(Labeling):
         return winners(logits)
 
     def choose(self, probabilities: Floats) -> tuple[Labels, Floats]:
-        labels = probabilities.argmax(axis=1)
-        return labels, probabilities[np.arange(len(labels)), labels]
+        return peaks(probabilities)
 
     def spread(self, labels: Labels, confidence: Floats | float = 1.0) -> Floats:
         probabilities = np.empty((len(labels), self.classes), np.float32)
@@ -127,6 +126,8 @@ class SingleLabel(Labeling):
         self, logits: Floats, edges: Edges, slots: Ints, labels: Labels, rounds: int
     ) -> cuts.Solution:
         inner = Edges(*hold_others_fixed(logits, slots, labels, *edges))
+        if not len(inner.weights):  # The usual case for a call of one item.
+            return cuts.Solution(logits.argmax(axis=1), logits, 0, 0)
         return cuts.maximise(logits, inner, labels[slots], rounds)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.compiled import kernel
 
 MAX_WHITENED = 512  # Wider features are only scaled by column: whitening costs d² an item.
 COLUMN_SPREAD = 4.0  # Columns keep their relative sizes within this factor of the median one.
@@ -24,7 +25,16 @@ class Scaling(NamedTuple):
     def apply(self, features: Floats) -> Floats:
         centred = (features - self.centre).astype(np.float32, copy=False)
         points = centred @ self.matrix if self.matrix.ndim == 2 else centred * self.matrix
-        return np.minimum(np.maximum(points, -_FARTHEST, out=points), _FARTHEST, out=points)
+        _rein_in(points)
+        return points
+
+
+@kernel
+def _rein_in(points: Floats) -> None:
+    limit = np.float32(_FARTHEST)
+    for row in range(len(points)):
+        for column in range(points.shape[1]):
+            points[row, column] = min(max(points[row, column], -limit), limit)
 
 
 def fit_scaling(features: Floats, groups: Ints) -> Scaling:

@@ -55,9 +55,9 @@ class Space(Stateful):
         """The typical squared distance to the k-th neighbour."""
         return math.exp(self._log_radius.mean())
 
-    def measure(self, slots: Ints) -> None:
+    def measure(self, sequences: Ints) -> None:
         """Count these items in `radius`."""
-        radii = self.graph.distances[slots, -1]
+        radii = self.graph.neighbors(sequences)[1][:, -1]
         radii = radii[radii < np.inf]
         self._log_radius.add(float(np.log(radii + 1e-6).sum()), len(radii))
 

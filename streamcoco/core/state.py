@@ -61,6 +61,21 @@ def write_ring(ring: np.ndarray, start: int, rows: Any) -> None:
         ring[: len(rows) - room] = rows[room:]
 
 
+def fill_ring(ring: np.ndarray, start: int, count: int, value: float) -> None:
+    """`write_ring` for `count` rows that are all `value`."""
+    slot = start % len(ring)
+    ring[slot : slot + count] = value
+    if slot + count > len(ring):
+        ring[: slot + count - len(ring)] = value
+
+
+def copy_run(ring: np.ndarray, start: int, count: int) -> np.ndarray:
+    """The rows of `count` items from sequence number `start` on."""
+    slot = start % len(ring)
+    rows = ring[slot : slot + count]
+    return rows.copy() if len(rows) == count else np.concatenate([rows, ring[: count - len(rows)]])
+
+
 def read_ring(ring: np.ndarray, sequences: np.ndarray) -> np.ndarray:
     """The rows of the items with these sequence numbers."""
     return ring.take(sequences % len(ring), axis=0)

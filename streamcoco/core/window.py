@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.arrays import Floats
 from streamcoco.core.state import Stateful, Tree, read_ring, write_ring
 
 MAX_ARRIVALS = 256  # A larger call is taken in parts, which bounds the matrix product's memory.
@@ -38,8 +38,8 @@ class Window(Stateful):
         return self.end - self.first
 
     def export(self, items: int) -> Tree:
-        known = np.arange(max(0, items - self.remembered), items)
-        return super().export(items) | {"ids": self.ids_of(known)}
+        known = min(items, self.remembered)
+        return super().export(items) | {"ids": self.id_run(items - known, known)}
 
     def restore(self, tree: Tree, items: int) -> None:
         super().restore(tree, items)
@@ -61,9 +61,14 @@ class Window(Stateful):
         """False when none of these ids is a retry, which is the usual case and quick to tell."""
         return not self._sequences.keys().isdisjoint(ids)
 
-    def ids_of(self, sequences: Ints) -> list[str]:
-        ids = self.ids
-        return [ids[slot] for slot in (sequences % self.remembered).tolist()]
+    def id_of(self, sequence: int) -> str:
+        return self.ids[sequence % self.remembered]
+
+    def id_run(self, start: int, count: int) -> list[str]:
+        """The ids of `count` items from sequence number `start` on."""
+        slot = start % self.remembered
+        ids = self.ids[slot : slot + count]
+        return ids + self.ids[: count - len(ids)]
 
     def admit(self, ids: Sequence[str], times: Floats | None) -> None:
         """Add at most `max_arrivals` items. The window overflows until `evict` is called."""

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from streamcoco.core.arrays import Floats
+from streamcoco.core.compiled import kernel
 from streamcoco.core.rows import below_top
 from streamcoco.core.running import SPAN, Running
 from streamcoco.evidence.graphs import Nearest, rank_weights
@@ -18,13 +19,14 @@ BACKING = (0.45, 0.65)  # The share of neighbours that back their changes.
 WANDER = (0.002, 0.012)  # How far the stream's mix wanders.
 SIDE_KAPPA = (0.1, 0.5)  # Agreement of side features with the model.
 NOVELTY = (0.3, 0.7)  # The share of the side features that the model's own do not explain.
+_SHORT = 0.25  # A squared length below which a point's direction is mostly chance.
 _FAR = 25.0  # A squared length, where 1 is typical. The classes say little about such a point.
 
 
 class Centroids(Source):
     """Linear discriminant analysis on the engine's beliefs, in a whitened space."""
 
-    STATE: tuple[str, ...] = (
+    STATE = (
         *("_sums", "_mass", "_square_mass", "_length"),
         *("_lead", "_epoch", "_means", "_offsets"),
     )
@@ -64,8 +66,7 @@ class Centroids(Source):
     def support(self, items: Items) -> Floats | None:
         if self._means is None or self._lead.mean() < 1e-9:
             return None
-        scale = np.float32(LEAD / self._lead.mean())
-        return below_top(self._scores(items, self._means) * scale, -LIMIT)
+        return below_top(self._scores(items, self._means), LEAD / self._lead.mean(), -LIMIT)
 
     def learn(self, recent: Items) -> None:
         points, squares = recent.points[self._space], recent.squares[self._space]
@@ -73,7 +74,8 @@ class Centroids(Source):
         weights = np.square(self.scene.beliefs[recent.slots])
         weights /= weights.sum(axis=1, keepdims=True)
         keep = math.exp(-len(recent) / SPAN)
-        self._sums = keep * self._sums + (weights.T * shrink) @ points
+        self._sums *= keep
+        self._sums += (weights * shrink[:, None]).T @ points
         self._mass = keep * self._mass + weights.sum(axis=0)
         self._square_mass = keep**2 * self._square_mass + np.square(weights).sum(axis=0)
         self._length.add(float(squares @ shrink**2), len(recent))
@@ -86,9 +88,12 @@ class Centroids(Source):
         self._offsets = -(means @ centre) - lengths / 2
 
     def _scores(self, items: Items, means: Floats) -> Floats:
-        squares = items.squares[self._space][:, None]
-        scores = items.points[self._space] @ means.T * _shrink(squares) + self._offsets
-        return scores * (_FAR / np.maximum(squares, _FAR))
+        if items.whole is not None:
+            return self._scores(items.whole, means)[-len(items) :]
+        if self.name not in items.shared:
+            scores = items.shared[self.name] = items.points[self._space] @ means.T
+            _to_scores(scores, items.squares[self._space], self._offsets)
+        return items.shared[self.name]
 
 
 class SeenCentroids(Centroids):
@@ -124,7 +129,7 @@ class SeenCentroids(Centroids):
             base[recent.slots],
         )
         rows = np.flatnonzero(new != old)
-        near = self.scene.spaces[0].graph.neighbors[recent.slots[rows]]
+        near, _ = self.scene.spaces[0].graph.neighbors(recent.sequences[rows])
         weights, labels = (near >= 0) * rank_weights(near.shape[1]), base[near % len(base)]
         self._backed.add(float(weights[labels == new[rows, None]].sum()), len(recent))
         self._opposed.add(float(weights[labels == old[rows, None]].sum()), len(recent))
@@ -168,4 +173,13 @@ def _say(linear: float) -> float:
 
 def _shrink(squares: Floats) -> Floats:
     """The factor that brings a point to nearly unit length, so that no item outweighs the rest."""
-    return 1 / np.sqrt(squares + np.float32(0.25))
+    return 1 / np.sqrt(squares + np.float32(_SHORT))
+
+
+@kernel
+def _to_scores(products: Floats, squares: Floats, offsets: Floats) -> None:
+    for row, square in enumerate(squares):
+        say = np.float32(_FAR / max(square, _FAR))
+        shrink = np.float32(1 / np.sqrt(square + _SHORT))
+        for column in range(len(offsets)):
+            products[row, column] = (products[row, column] * shrink + offsets[column]) * say

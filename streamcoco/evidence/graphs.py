@@ -8,6 +8,7 @@ import numpy as np
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.core.energy import NO_EDGES, Edges
+from streamcoco.core.keys import EMPTY, distance_of, tag_of
 from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 
 # Each graph's λ at full agreement. What the model never saw is worth more.
@@ -16,13 +17,12 @@ SIDE = 8.0
 LINKS = 6.0
 KAPPA = (0.1, 0.6)  # The agreement at which a graph starts to count, and counts in full.
 WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
-STRANGER = 0.1  # The say of a neighbour that does not name the item back. A mutual one has 1.1.
 
 
 class Graph(Source):
     """Its weight is λ. Part acts through neighbours' beliefs, and part through the cut's edges."""
 
-    STATE: tuple[str, ...] = ("_agreement",)
+    STATE = ("_agreement",)
     relational = True
     spread = 1.5
 
@@ -75,21 +75,12 @@ class Nearest(Graph):
         return NEAR * news * (0.7 + 0.3 * self.scene.linear)
 
     def _find_edges(self, slots: Ints) -> Edges:
-        graph = self._space.graph
-        return Edges(
-            *_neighbor_edges(
-                slots,
-                graph.first,
-                graph.end,
-                graph.neighbors,
-                graph.distances,
-                self._space.radius * WIDTH,
-            )
-        )
+        space = self._space
+        return Edges(*_mutual_edges(slots, space.graph.nearest, space.radius * WIDTH))
 
     def tune(self, recent: Items) -> None:
         graph, base = self._space.graph, self.scene.base
-        neighbors = graph.neighbors[recent.slots]
+        neighbors, _ = graph.neighbors(recent.sequences)
         rows, ranks = np.nonzero(neighbors >= 0)
         tails = neighbors[rows, ranks] % graph.capacity
         weights = rank_weights(neighbors.shape[1])[ranks]
@@ -165,40 +156,34 @@ def vote(
 
 
 @kernel
-def _neighbor_edges(
-    slots: Ints, first: int, end: int, neighbors: Ints, distances: Floats, width: float
-) -> tuple[Ints, Ints, Floats]:
-    """An edge from each item to each of its neighbours, where either is in `slots`.
+def _mutual_edges(slots: Ints, nearest: Ints, width: float) -> tuple[Ints, Ints, Floats]:
+    """An edge between two items that name each other as neighbours, where either is in `slots`.
 
-    It weighs (STRANGER + mutual) / rank · exp(−d² / 2σ²), scaled so that an item whose neighbours
-    are all close and mutual has edges that weigh 1 in all. A hub, which many name and which names
-    few of them back, has little say.
+    It weighs exp(−d² / 2σ²) times the mean of the two `rank_weights`. Hubs, which many name and
+    which name few of them back, so have no more say than other items.
     """
-    capacity, k = neighbors.shape
-    offset = first - first % capacity
-    wanted = np.zeros(end - first + 1, np.bool_)  # By position in the window; the last is padding.
+    capacity, k = nearest.shape
+    wanted = np.zeros(capacity, np.bool_)
     for slot in slots:
-        wanted[(slot - first) % capacity] = True
-    limit = min(end - first, 4 * len(slots)) * k
-    heads, tails, weights = np.empty(limit, np.int64), np.empty(limit, np.int64), np.empty(limit)
-    unit = 0.5 / ((1 + STRANGER) * (1 / np.arange(1, k + 1)).sum())
+        wanted[slot] = True
+    heads, tails = np.empty(len(slots) * k, np.int64), np.empty(len(slots) * k, np.int64)
+    weights = np.empty(len(slots) * k)
+    unit = 0.5 / (1 / np.arange(1, k + 1)).sum()
     size = 0
-    for item in range(first, end):
-        head = item - offset if item - offset < capacity else item - offset - capacity
+    for head in slots:
         for rank in range(k):
-            other = neighbors[head, rank]
-            if other < 0 or not (
-                wanted[np.uint64(item - first)] | wanted[np.uint64(other - first)]
-            ):
+            key = nearest[head, rank]
+            age = tag_of(key)
+            tail = head - age
+            tail += capacity * (int(tail < 0) - int(tail >= capacity))
+            if key == EMPTY or (wanted[tail] and age < 0):
                 continue
-            if size == len(heads):
-                heads, tails = np.concatenate((heads, heads)), np.concatenate((tails, tails))
-                weights = np.concatenate((weights, weights))
-            tail = other - offset if other - offset < capacity else other - offset - capacity
-            distance = distances[head, rank]
-            mutual = distance <= distances[tail, k - 1]
-            closeness = np.exp(np.float32(-distance / (2 * width)))
-            heads[size], tails[size] = head, tail
-            weights[size] = unit * (STRANGER + mutual) / (rank + 1) * closeness
-            size += 1
+            rank_back = 0
+            for column in range(k):
+                rank_back += (column + 1) * (tag_of(nearest[tail, column]) == -age)
+            if rank_back:
+                closeness = np.exp(np.float32(-distance_of(key) / (2 * width)))
+                heads[size], tails[size] = head, tail
+                weights[size] = unit * (1 / (rank + 1) + 1 / rank_back) * closeness
+                size += 1
     return heads[:size], tails[:size], weights[:size]

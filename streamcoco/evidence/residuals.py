@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.core.neighbors import offer
+from streamcoco.core.keys import EMPTY, distance_of, offer, pack, tag_of
 from streamcoco.evidence.atlas import Atlas
 from streamcoco.evidence.examples import HELD_OUT
 from streamcoco.evidence.source import Items, Scene, Source
@@ -20,14 +20,14 @@ class Kernel(NamedTuple):
 
     name: str
     prior: float
-    count: int  # Only this many of the heaviest examples are used.
+    heaviest: int  # Only this many of the heaviest examples are used.
     width: float
     span: float  # Items. A finite span leaves out the hold-out rows, which have no age.
     doubt: float  # The weight of an imagined example on which the model is right.
 
 
-EXAMPLES = Kernel("examples", prior=4.0, count=10, width=0.25, span=np.inf, doubt=0.02)
-RECENT = Kernel("recent", prior=1.5, count=20, width=1.0, span=500.0, doubt=0.1)
+EXAMPLES = Kernel("examples", prior=4.0, heaviest=10, width=0.25, span=np.inf, doubt=0.02)
+RECENT = Kernel("recent", prior=1.5, heaviest=20, width=1.0, span=500.0, doubt=0.1)
 
 
 class Residuals(Source):
@@ -62,10 +62,10 @@ class Residuals(Source):
         # Ages count back from the newest label, so that late feedback is not all stale.
         ages = ((newest - sequences) / shape.span).astype(np.float32)
         item_ages = (np.maximum(newest - items.sequences, 0) / shape.span).astype(np.float32)
-        nearest, costs = _cheapest(
-            atlas.products(items), items.squares[-1], scale, costs, item_ages, ages, shape.count
+        cheapest = _cheapest(
+            atlas.products(items), items.squares[-1], scale, costs, item_ages, ages, shape.heaviest
         )
-        return _average(nearest, np.exp(-costs), says, atlas.residuals, shape.doubt)
+        return _average(cheapest, says, atlas.residuals, shape.doubt)
 
 
 @kernel
@@ -77,35 +77,34 @@ def _cheapest(
     item_ages: Floats,
     example_ages: Floats,
     count: int,
-) -> tuple[Ints, Floats]:
-    """Each item's `count` examples of least cost, which is minus the log of their weight."""
-    nearest = np.full((len(products), count), -1, np.int64)
-    least = np.full((len(products), count), _FARTHEST, np.float32)
+) -> Ints:
+    """Keys for each item's `count` examples of least cost, which is minus their log weight."""
+    cheapest = np.full((len(products), count), EMPTY)
     costs = np.empty(products.shape[1], np.float32)
     for row in range(len(products)):
         square, age = squares[row], item_ages[row]
         for slot in range(len(costs)):
             apart = (square - np.float32(2) * products[row, slot]) * scale + example_costs[slot]
             costs[slot] = max(apart, np.float32(0)) + abs(age - example_ages[slot])
-        bar = least[row, count - 1]
+        bar = np.float32(_FARTHEST)
         for slot in range(len(costs) - 1, -1, -1):
             if costs[slot] < bar:
-                offer(nearest, least, row, slot, costs[slot])
-                bar = least[row, count - 1]
-    return nearest, least
+                offer(cheapest, row, pack(costs[slot], slot))
+                bar = min(bar, distance_of(cheapest[row, count - 1]))
+    return cheapest
 
 
 @kernel
-def _average(
-    nearest: Ints, weights: Floats, says: Floats, residuals: Floats, doubt: float
-) -> Floats:
-    means = np.zeros((len(nearest), residuals.shape[1]), np.float32)
-    for row in range(len(nearest)):
-        total = doubt + weights[row].sum()
-        for rank in range(nearest.shape[1]):
-            slot = nearest[row, rank]
-            if slot >= 0:
-                share = np.float32(weights[row, rank] * says[slot] / total)
-                for column in range(residuals.shape[1]):
-                    means[row, column] += share * residuals[slot, column]
+def _average(cheapest: Ints, says: Floats, residuals: Floats, doubt: float) -> Floats:
+    means = np.zeros((len(cheapest), residuals.shape[1]), np.float32)
+    for row in range(len(cheapest)):
+        total = np.float32(doubt)
+        for key in cheapest[row]:
+            slot, weight = tag_of(key), np.exp(-distance_of(key))
+            total += weight
+            share = np.float32(weight * says[slot])
+            for column in range(residuals.shape[1]):
+                means[row, column] += share * residuals[slot, column]
+        for column in range(residuals.shape[1]):
+            means[row, column] /= total
     return means

@@ -18,7 +18,7 @@ PAIRS = 0.8
 class Tempered(Source):
     """Scores of any scale, brought to one at which the best class typically leads by `LEAD`."""
 
-    STATE: tuple[str, ...] = ("_lead",)
+    STATE = ("_lead",)
     spread = 0.5
     needs_tuning = True
 
@@ -41,10 +41,10 @@ class Tempered(Source):
 
     def temper(self, scores: Floats) -> Floats:
         lead = self._lead.mean()
-        scaled = scores * np.float32(self._factor(lead) if lead > 1e-12 else 1)
+        factor = self._factor(lead) if lead > 1e-12 else 1.0
         if self.scene.labeling.multilabel:
-            return scaled.clip(-LIMIT, LIMIT)
-        return below_top(scaled, -LIMIT)
+            return (scores * np.float32(factor)).clip(-LIMIT, LIMIT)
+        return below_top(scores, factor, -LIMIT)
 
     def support(self, items: Items) -> Floats:
         return self.temper(self._scores(items))

@@ -87,9 +87,16 @@ class Items:
     squares: list[Floats]  # (n,) their squared lengths.
     own_examples: Ints | None = None  # For hold-out rows, their slots among the examples.
     shared: dict[str, Any] = field(default_factory=dict)  # Work that several sources need.
+    whole: "Items | None" = None  # For a `tail`, the items that it ends.
 
     def __len__(self) -> int:
         return len(self.slots)
+
+    def tail(self, count: int) -> "Items":
+        rows = slice(-count, None)
+        columns = (self.sequences[rows], self.slots[rows], self.logits[rows], self.fused[rows])
+        points, squares = ([part[rows] for part in parts] for parts in (self.points, self.squares))
+        return Items(*columns, points, squares, whole=self)
 
 
 class Source(Stateful):

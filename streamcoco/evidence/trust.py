@@ -13,7 +13,7 @@ import numpy as np
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.core.labeling import Labels
-from streamcoco.core.state import Stateful, read_ring, write_ring
+from streamcoco.core.state import Stateful, fill_ring, read_ring
 from streamcoco.evidence.atlas import Atlas
 from streamcoco.evidence.source import Scene, Source
 
@@ -34,7 +34,7 @@ class Trust(Stateful):
         self._sources = sources
         self._atlas = atlas
         self._labeling = scene.labeling
-        self.weights = np.zeros(count)
+        self.weights: Floats = np.zeros(count)
         # Each log-likelihood bᵀθ − θᵀAθ/2 is kept as the rows of A, and then b.
         self._feedback = np.zeros((count + 1, count))
         self._hold_out = np.zeros((count + 1, count))
@@ -46,10 +46,10 @@ class Trust(Stateful):
 
     def record(self, start: int, count: int, supports: Sequence[Floats | None]) -> None:
         """Keep each source's support for the arrivals, its last `count` rows, until labels come."""
-        write_ring(self._recorded, start, np.zeros((count, 1, 1), np.int16))
+        fill_ring(self._recorded, start, count, 0)
         for source, support in enumerate(supports):
             if support is not None:
-                _quantise(self._recorded, source, start, count, support[-count:])
+                _quantise(self._recorded, source, start, count, support)
 
     def recall(self, sequences: Ints) -> Floats:
         """(n, S, C) the support that these items had on arrival."""
@@ -88,7 +88,7 @@ class Trust(Stateful):
         """The log-likelihood's gradient (S,) and negated Hessian (S, S) at `weights`."""
         probabilities = self._labeling.probabilities(weights.astype(np.float32) @ support)
         if self._labeling.multilabel:
-            variances = probabilities * (1 - probabilities)
+            variances: Floats = probabilities * (1 - probabilities)
         else:
             support, variances = support - support @ probabilities[:, :, None], probabilities
         gradient = (support @ (targets - probabilities)[:, :, None]).sum(axis=(0, 2), dtype=float)
@@ -128,7 +128,7 @@ def _most_probable(curvature: Floats, pull: Floats, priors: Floats, spreads: Flo
 @kernel
 def _quantise(recorded: Ints, source: int, start: int, count: int, support: Floats) -> None:
     for row in range(count):
-        slot, given = (start + row) % len(recorded), min(row, len(support) - 1)
+        slot, given = (start + row) % len(recorded), max(len(support) - count + row, 0)
         for column in range(support.shape[1]):
             value = support[given, column] * np.float32(_UNIT)
             recorded[slot, source, column] = min(max(value, np.float32(-32e3)), np.float32(32e3))

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.labeling import Labeling, Labels
-from streamcoco.core.state import Stateful, read_ring, write_ring
+from streamcoco.core.state import Stateful, fill_ring, read_ring, write_ring
 
 # A retry older than this allows gets its first label and confidence, and even shares for the rest.
 PROBABILITY_BYTES = 32 << 20
@@ -51,15 +51,14 @@ class Ledger(Stateful):
         self.probabilities = np.zeros((detailed, labeling.classes), np.float32)
 
     def write(self, start: int, digests: Digests, answers: Answers, confidence: Floats) -> None:
-        cleared = np.zeros(len(digests), np.bool_)
         write_ring(self.digests, start, digests)
         write_ring(self.base, start, answers.base)
         write_ring(self.proposed, start, answers.proposed)
         write_ring(self.served, start, answers.served)
         write_ring(self.probabilities, start, answers.probabilities)
         write_ring(self.confidence, start, confidence)
-        write_ring(self.fell_back, start, cleared)
-        write_ring(self.status, start, cleared)
+        fill_ring(self.fell_back, start, len(digests), False)
+        fill_ring(self.status, start, len(digests), UNLABELLED)
 
     def read(self, sequences: Ints, end: int) -> Answers:
         """The first answers again. `end` is the number of items so far."""

@@ -45,8 +45,11 @@ class Monitor(Stateful):
         """Record the answers for the window's newest items."""
         count, same = len(digests), self._labeling.same
         self.ledger.write(self._window.end - count, digests, answers, confidence)
-        for name, labels in (("changed", answers.served), ("proposed_changes", answers.proposed)):
-            self.counts[name] += count - int(np.count_nonzero(same(labels, answers.base)))
+        changes = count - int(np.count_nonzero(same(answers.proposed, answers.base)))
+        self.counts["proposed_changes"] += changes
+        if answers.served is not answers.proposed:
+            changes = count - int(np.count_nonzero(same(answers.served, answers.base)))
+        self.counts["changed"] += changes
 
     def note_feedback(self, sequences: Ints, truths: Labels, sampled: bool, worth: float) -> Lesson:
         """Record true labels. Of several for one item, the last stands.

@@ -46,8 +46,9 @@ def nearest_graph(points: Floats, k: int) -> Edges:
     step = max(1, _CHUNK_VALUES // count)
     for start in range(0, count, step):
         graph.add(points[start : start + step])
-    heads, ranks = np.nonzero(graph.neighbors >= 0)
-    return _weigh(count, heads, graph.neighbors[heads, ranks], graph.distances[heads, ranks])
+    neighbors, distances = graph.neighbors(np.arange(count))
+    found = neighbors >= 0
+    return _weigh(count, np.nonzero(found)[0], neighbors[found], distances[found])
 
 
 def link_graph(pairs: Ints, count: int, points: Floats | None) -> Edges:

@@ -25,8 +25,7 @@ def rebuilt(points, first, k):
 
 
 def listed(graph):
-    slots = np.arange(graph.first, graph.end) % graph.capacity
-    return graph.neighbors[slots], graph.distances[slots]
+    return graph.neighbors(np.arange(graph.first, graph.end))
 
 
 def assert_equals_rebuild(graph, points, k):
@@ -67,7 +66,7 @@ def test_a_skyband_that_overflows_still_gives_the_nearest(k):
     overflowed = False
     for start in range(0, len(points), 4):
         graph.add(points[start : start + 4])
-        overflowed |= (graph.band_sizes > graph.band_gaps.shape[1]).any()
+        overflowed |= (graph.band_sizes > graph.band.shape[1]).any()
         graph.evict_before(max(0, graph.end - 124))
         assert_equals_rebuild(graph, points, k)
     assert overflowed

@@ -35,7 +35,7 @@ def test_items_leave_as_from_a_queue_and_are_known_within_the_horizon(size, hori
 
         if step % 7 == 0:
             window = reloaded(window)
-        assert window.ids_of(np.arange(window.first, window.end)) == [item for item, _ in queue]
+        assert window.id_run(window.first, len(window)) == [item for item, _ in queue]
         oldest = len(seen) - max(size, horizon)
         expected = [number if number >= oldest else None for number in range(len(seen))]
         assert [window.sequence(item) for item in seen] == expected

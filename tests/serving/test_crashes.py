@@ -23,7 +23,7 @@ def test_a_replay_with_a_kill_equals_the_unbroken_one(mortal):
     assert replay(mortal, "broken", kills=1, calls=50) == replay(mortal, "whole", kills=0, calls=50)
 
 
-def test_memory_stays_flat(server):
+def test_memory_stays_flat(mortal):
     # Keeping each item's request would add 15 MiB over the last three fifths.
-    _, settled, *_, last = soak(server, "soak", items=80_000)
+    _, settled, *_, last = soak(mortal, "soak", items=80_000)
     assert last - settled < 8
