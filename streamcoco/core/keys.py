@@ -1,7 +1,7 @@
 """Lists of the k nearest, kept sorted without a branch that a processor could mispredict.
 
-A key is one int64: a float32 distance in its high half and a signed tag in its low half. The bits of
-a float that is not negative sort as its value does, so keys sort by distance and then by tag.
+A key is one int64: a float32 distance in its high half and a signed tag in its low half. The bits
+of a float that is not negative sort as its value does, so keys sort by distance and then by tag.
 """
 
 import numpy as np

@@ -1,6 +1,7 @@
 """How near an item is to the centre of each class, as the stream itself shows the classes."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _FAR = 25.0  # A squared length, where 1 is typical. The classes say little abou
 class Centroids(Source):
     """Linear discriminant analysis on the engine's beliefs, in a whitened space."""
 
-    STATE = (
+    STATE: ClassVar[tuple[str, ...]] = (
         *("_sums", "_mass", "_square_mass", "_length"),
         *("_lead", "_epoch", "_means", "_offsets"),
     )
