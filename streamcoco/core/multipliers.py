@@ -14,8 +14,9 @@ from streamcoco.core.state import Stateful
 
 LIMIT = 3.0  # Nats. An unreachable target must not override the model altogether.
 MAX_STEP = 0.5  # Whole classes flip back and forth when steps are larger.
-SPAN = 4096  # Items.
-STIFFNESS = 4.0
+SPAN = 16_384  # Items.
+STIFFNESS = 0.5
+BAND = 1.5  # Standard deviations of an excess that are put down to chance.
 
 
 class Multipliers(Stateful):
@@ -40,7 +41,7 @@ class Multipliers(Stateful):
         self._response = keep * self._response + response
         self._variance = keep * self._variance + variance
         self._pulls = keep * self._pulls + excess + response * self.values
-        band = np.sqrt(self._variance)
+        band = BAND * np.sqrt(self._variance)
         up = np.maximum(np.minimum(*self._pulls) - band, 0)
         down = np.minimum(np.maximum(*self._pulls) + band, 0)
         change = (up + down) / (self._response + STIFFNESS) - self.values

@@ -14,14 +14,15 @@ from streamcoco.evidence.source import Items, Scene, ramp
 REMOTENESS = (0.2, 0.8)
 # The share of the stream's classes that they must cover, to count at all and to count in full.
 COVERAGE = (0.5, 0.8)
+CORRECTION = 0.25  # The say of a label that may have been given only because the answer was wrong.
 _PROBES = 256  # Hold-out rows whose distances to the others are measured.
 _PROBES_PER_REVIEW = 16
 _SHORTFALL = 3.0  # A class is covered unless it is this many times rarer there than in the stream.
 
 
 class Atlas(Stateful):
-    STATE = ("_epoch", "_stream_gap", "_own_gap", "own_radius", "_held_shares", "coverage")
-    RINGS = ("points", "squares", "residuals")
+    STATE = ("_epoch", "_stream_gap", "_own_gap", "_held_shares", "coverage")
+    RINGS = ("points", "squares", "residuals", "coefficients")
 
     def __init__(self, scene: Scene, examples: Examples, scorers: list[Tempered]) -> None:
         self.examples = examples
@@ -30,7 +31,7 @@ class Atlas(Stateful):
         self.points = np.zeros((CAPACITY, scene.spaces[-1].width), np.float32)
         self.squares = np.zeros(CAPACITY, np.float32)
         self.residuals = np.zeros((CAPACITY, scene.labeling.classes), np.float32)
-        self.own_radius = 1.0  # Among the hold-out rows, as `Space.radius` is among the window's.
+        self.coefficients = np.zeros((CAPACITY, scene.labeling.classes), np.float32)  # α.
         self.coverage = 1.0  # From 0 to 1. Rows of few classes would pull every item to those.
         self._held_shares = np.zeros(scene.labeling.classes)
         self._own_gap = 0.0
@@ -43,12 +44,24 @@ class Atlas(Stateful):
         remoteness = self._stream_gap.mean(self._own_gap) - self._own_gap
         return self.coverage * (1 - ramp(remoteness, *REMOTENESS))
 
+    def says(self) -> Floats:
+        """(examples,) from 0 to 1: how far each label is believed to stand for its surroundings."""
+        examples = self.examples
+        fair = max(self._scene.sample.fairness, CORRECTION)
+        says = np.where(examples.sampled[: len(examples)], fair, CORRECTION)
+        says[examples.held_out()] = self.coverage
+        return says
+
+    def opinions(self, items: Items) -> Floats:
+        """(n, C) the model's probabilities, tempered and fused."""
+        logits = sum(np.float32(scorer.prior()) * scorer.support(items) for scorer in self._scorers)
+        return self._scene.labeling.probabilities(np.asarray(logits))
+
     def place(self, slots: Ints) -> None:
         """Take in the examples in these slots, which are new or have a new label."""
         labeling, truths = self._scene.labeling, self.examples.truths[slots]
         items = self._scene.outsiders(self.examples.rows.read(slots))
-        logits = sum(np.float32(scorer.prior()) * scorer.support(items) for scorer in self._scorers)
-        residuals = labeling.spread(truths) - labeling.probabilities(np.asarray(logits))
+        residuals = labeling.spread(truths) - self.opinions(items)
         self.residuals[slots] = residuals * labeling.is_class(truths)[:, None]
         self.points[slots], self.squares[slots] = items.points[-1], items.squares[-1]
 
@@ -64,9 +77,7 @@ class Atlas(Stateful):
             probes = np.arange(0, len(held), -(-len(held) // _PROBES))
             distances = self._distances(self.points[held[probes]], self.squares[held[probes]], held)
             distances[np.arange(len(probes)), probes] = np.inf
-            distances.sort(axis=1)
-            self._own_gap = float(_log(distances[:, 0]).mean())
-            self.own_radius = float(np.median(distances[:, min(5, len(held) - 2)])) + 1e-6
+            self._own_gap = float(_log(distances.min(axis=1)).mean())
 
     def follow(self) -> None:
         """Keep up with the space when it has been rescaled."""
@@ -87,10 +98,7 @@ class Atlas(Stateful):
     def products(self, items: Items) -> Floats:
         """(n, examples) the items' inner products with each example."""
         if "example products" not in items.shared:
-            products = items.points[-1] @ self.points[: len(self.examples)].T
-            if items.own_examples is not None:  # An example must not vouch for itself.
-                products[np.arange(len(items)), items.own_examples] = -np.inf
-            items.shared["example products"] = products
+            items.shared["example products"] = items.points[-1] @ self.points[: len(self.examples)].T
         return items.shared["example products"]
 
     def _distances(self, points: Floats, squares: Floats, slots: Ints) -> Floats:

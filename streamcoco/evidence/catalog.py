@@ -2,13 +2,14 @@
 
 from streamcoco.config import Config
 from streamcoco.core.arrays import Floats
-from streamcoco.evidence import residuals
 from streamcoco.evidence.atlas import Atlas
 from streamcoco.evidence.centroids import SeenCentroids, SideCentroids
 from streamcoco.evidence.examples import Examples
 from streamcoco.evidence.graphs import Links, Nearest, SideNearest
 from streamcoco.evidence.order import Order
 from streamcoco.evidence.proportions import Proportions
+from streamcoco.evidence.recent import Recent
+from streamcoco.evidence.regression import Regression
 from streamcoco.evidence.scores import Model, Pairs, Tempered, Walk
 from streamcoco.evidence.source import Scene, Source
 
@@ -41,8 +42,7 @@ def sources_for(
         graphs.append(Nearest(scene, smoothness, "side_features", len(spaces) - 1))
     atlas = Atlas(scene, examples, scorers) if spaces else None
     if atlas is not None:
-        shapes = (residuals.EXAMPLES, residuals.RECENT)
-        sources += [residuals.Residuals(scene, atlas, shape) for shape in shapes]
+        sources += [Regression(scene, atlas), Recent(scene, atlas)]
     if self_tuned:
         sources.append(Order(scene))
     return [*sources, *graphs, Links(scene, smoothness)], atlas

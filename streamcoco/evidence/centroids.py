@@ -117,7 +117,7 @@ class SeenCentroids(Centroids):
         linear, backed = self.scene.linear, self._backed.total
         backing = ramp((backed + 2) / (backed + self._opposed.total + 4), *BACKING)
         moving = ramp(self.scene.mix.wander, *WANDER)
-        earned = max(backing * _say(linear), moving * linear)
+        earned = max(backing * self.scene.modesty, moving * linear)
         return WEIGHT * ramp(self._graph.kappa, *KAPPA) * earned
 
     def tune(self, recent: Items) -> None:
@@ -155,7 +155,7 @@ class SideCentroids(Centroids):
         return ramp(self._agreement.kappa, *SIDE_KAPPA) * ramp(novelty, *NOVELTY)
 
     def prior(self) -> float:
-        return self.worth() * _say(self.scene.linear)
+        return self.worth() * self.scene.modesty
 
     def tune(self, recent: Items) -> None:
         super().tune(recent)
@@ -165,11 +165,6 @@ class SideCentroids(Centroids):
             nearness = points[:, self._side] @ means.T - np.square(means).sum(axis=1) / 2
             base = self.scene.base[recent.slots]
             self._agreement.add(nearness.argmax(axis=1), base, np.ones(len(recent)))
-
-
-def _say(linear: float) -> float:
-    """Centroids draw straight borders, so a model that can bend its own needs them less."""
-    return 0.25 + 0.75 * linear
 
 
 def _shrink(squares: Floats) -> Floats:

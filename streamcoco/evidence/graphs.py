@@ -15,7 +15,7 @@ from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 NEAR = 3.0
 SIDE = 8.0
 LINKS = 6.0
-KAPPA = (0.1, 0.6)  # The agreement at which a graph starts to count, and counts in full.
+KAPPA = (0.1, 0.7)  # The agreement at which a graph starts to count, and counts in full.
 WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
 
 

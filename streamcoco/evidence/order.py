@@ -8,6 +8,7 @@ from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 
 WEIGHT = 1.0
 KAPPA = (0.1, 0.3)  # The agreement at which order starts to count, and counts in full.
+STICKING = 0.7  # Below 1, as the model's labels also stick when its errors do.
 REACH = 24  # Items. The chain has forgotten anything further away.
 
 
@@ -38,7 +39,7 @@ class Order(Source):
             return None
         usual = scene.mix.usual + 0.3 / scene.labeling.classes
         usual = (usual / usual.sum()).astype(np.float32)
-        stickiness = min(0.99, kappa)
+        stickiness = 1 - (1 - min(0.99, kappa)) ** STICKING
         odds = chain(items.sequences, window.first, window.end, scene.beliefs, usual, stickiness)
         return np.log(odds, out=odds)
 

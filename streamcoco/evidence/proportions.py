@@ -6,7 +6,7 @@ from streamcoco.core.arrays import Floats
 from streamcoco.core.multipliers import Multipliers
 from streamcoco.evidence.source import Items, Scene, Source, ramp
 
-UNDO = 0.2  # Of the shift in shares that smoothing causes, when nothing better is known.
+UNDO = 0.1  # Of the shift in shares that smoothing causes, when nothing better is known.
 WANDER = (0.005, 0.02)  # In a bursty stream, that shift is mostly right.
 
 

@@ -12,7 +12,7 @@ from streamcoco.evidence.source import Items, Scene, Source
 LEAD = 2.0  # Nats by which a tempered source's best class typically leads its second.
 LIMIT = 30.0  # Nats. No source is surer than this.
 WALK = 0.25
-PAIRS = 0.8
+PAIRS = 1.0
 
 
 class Tempered(Source):

@@ -16,7 +16,7 @@ from streamcoco.core.window import Window
 from streamcoco.evidence.mix import Mix
 from streamcoco.evidence.sample import Sample
 
-BURST = 15.0
+BURST = 15.0  # About how many labels share their news when the mix wanders fully.
 
 
 class Scene(Stateful):
@@ -48,6 +48,11 @@ class Scene(Stateful):
     def linear(self) -> float:
         """1 for a model that is linear in the features, and 0 for one that knows more than that."""
         return 0.5 if self.linearity is None else ramp(self.linearity, 0.9, 0.98)
+
+    @property
+    def modesty(self) -> float:
+        """The say of a simple rule. A model that can bend its own borders needs one less."""
+        return 0.25 + 0.75 * self.linear
 
     @property
     def independence(self) -> float:
@@ -123,6 +128,9 @@ class Source(Stateful):
 
     def tune(self, recent: Items) -> None:
         """Update statistics from the items since the last review, before the newest are judged."""
+
+    def study(self, slots: Ints) -> None:
+        """The examples in these slots are new, or have a new label."""
 
     def learn(self, recent: Items) -> None:
         """The same, once all of them have beliefs and labels."""

@@ -89,6 +89,8 @@ class Teacher:
     def _place(self, slots: Ints) -> None:
         if self._atlas is not None and len(slots):
             self._atlas.place(slots)
+            for source in self._sources:
+                source.study(slots)
 
     def _marks(self, sequences: Ints) -> Floats:
         """(n, C) the model's labels. Sequence numbers past the archive's ends wrap around in it."""

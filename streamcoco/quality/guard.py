@@ -9,7 +9,8 @@ from streamcoco.core.state import Stateful
 # A fix counts for more than a break, so that changes which merely break even seldom trip it.
 FIX_CREDIT = 1.25
 TRIP = 6.0
-CEILING = 9.0  # However long the harm lasted, this much net good ends the hold.
+RESUME = 3.0
+CEILING = 9.0  # However long the harm lasted, little net good is needed to end the hold.
 
 
 class Guard(Stateful):
@@ -27,5 +28,5 @@ class Guard(Stateful):
         if self.harm >= TRIP and not self.active:
             self.active = True
             self.trips += 1
-        elif self.harm == 0:
+        elif self.harm <= RESUME:
             self.active = False

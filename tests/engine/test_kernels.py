@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamcoco.core.neighbors import NeighborGraph
-from streamcoco.evidence import graphs, order, residuals
+from streamcoco.evidence import graphs, order, recent
 
 pytestmark = pytest.mark.parametrize("seed", range(5))
 
@@ -54,7 +54,7 @@ def test_the_chain_equals_the_forward_backward_algorithm(seed):
     np.testing.assert_allclose(found / found.sum(axis=1, keepdims=True), expected, atol=1e-4)
 
 
-def test_residuals_are_a_kernel_average_over_the_heaviest_examples(seed):
+def test_recent_errors_are_a_kernel_average_over_the_heaviest_examples(seed):
     random, heaviest, doubt = np.random.default_rng(seed), 5, 0.1
     points, examples = (random.normal(size=(n, 4)).astype(np.float32) for n in (20, 3 + 9 * seed))
     errors = random.normal(size=(len(examples), 3)).astype(np.float32)
@@ -66,5 +66,5 @@ def test_residuals_are_a_kernel_average_over_the_heaviest_examples(seed):
 
     squares, own = np.square(points).sum(axis=1), np.square(examples).sum(axis=1) / 4
     arguments = (points @ examples.T, squares, np.float32(0.25), own, item_ages, ages, heaviest)
-    found = residuals._average(residuals._cheapest(*arguments), says, errors, doubt)
+    found = recent._average(recent._cheapest(*arguments), says, errors, doubt)
     np.testing.assert_allclose(found, expected, atol=1e-4)

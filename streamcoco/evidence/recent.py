@@ -1,6 +1,7 @@
-"""Where the model errs: kernel regressions on the errors at the labelled examples."""
+"""Where the model has erred lately: a kernel average of its errors on recent feedback.
 
-from typing import NamedTuple
+An example weighs exp(−d² / radius − age / SPAN). Hold-out rows have no age, and do not count.
+"""
 
 import numpy as np
 
@@ -11,61 +12,41 @@ from streamcoco.evidence.atlas import Atlas
 from streamcoco.evidence.examples import HELD_OUT
 from streamcoco.evidence.source import Items, Scene, Source
 
-CORRECTION = 0.25  # The say of a label that may have been given only because the answer was wrong.
-_FARTHEST = 20.0  # An example whose weight is below exp(-20) is not looked at.
+WEIGHT = 2.5
+SPAN = 500  # Items.
+DOUBT = 0.05  # The weight of an imagined example on which the model is right.
+_HEAVIEST = 20  # Only this many examples are used for an item,
+_FARTHEST = 20.0  # and none that weighs less than exp(-20).
 
 
-class Kernel(NamedTuple):
-    """An example weighs exp(−d² / (width · radius) − age / span)."""
-
-    name: str
-    prior: float
-    heaviest: int  # Only this many of the heaviest examples are used.
-    width: float
-    span: float  # Items. A finite span leaves out the hold-out rows, which have no age.
-    doubt: float  # The weight of an imagined example on which the model is right.
-
-
-EXAMPLES = Kernel("examples", prior=4.0, heaviest=10, width=0.25, span=np.inf, doubt=0.02)
-RECENT = Kernel("recent", prior=1.5, heaviest=20, width=1.0, span=500.0, doubt=0.1)
-
-
-class Residuals(Source):
+class Recent(Source):
+    name = "recent"
     spread = 2.0
 
-    def __init__(self, scene: Scene, atlas: Atlas, shape: Kernel) -> None:
+    def __init__(self, scene: Scene, atlas: Atlas) -> None:
         super().__init__(scene)
-        self.name = shape.name
         self._atlas = atlas
-        self._shape = shape
 
     def prior(self) -> float:
-        return self._shape.prior if len(self._atlas.examples) else 0.0
+        return WEIGHT * self.scene.modesty if len(self._atlas.examples) else 0.0
 
     def support(self, items: Items) -> Floats | None:
-        atlas, shape, examples = self._atlas, self._shape, self._atlas.examples
-        if not (count := len(examples)):
+        atlas = self._atlas
+        if not (count := len(atlas.examples)) or items.own_examples is not None:
             return None
-        sequences = examples.sequences[:count]
-        is_held_out, newest = sequences == HELD_OUT, sequences.max()
-        is_timed = shape.span < np.inf
-        if is_timed and (newest == HELD_OUT or items.own_examples is not None):
+        sequences = atlas.examples.sequences[:count]
+        if (newest := sequences.max()) == HELD_OUT:
             return None
-        radius = self.scene.spaces[-1].radius if items.own_examples is None else atlas.own_radius
-        scale = np.float32(1 / (shape.width * radius))
+        scale = np.float32(1 / self.scene.spaces[-1].radius)
         costs = atlas.squares[:count] * scale
-        if is_timed:
-            costs[is_held_out] = np.inf
-        fair = max(self.scene.sample.fairness, CORRECTION)
-        says = np.where(examples.sampled[:count], fair, CORRECTION)
-        says[is_held_out] = atlas.coverage
+        costs[sequences == HELD_OUT] = np.inf
         # Ages count back from the newest label, so that late feedback is not all stale.
-        ages = ((newest - sequences) / shape.span).astype(np.float32)
-        item_ages = (np.maximum(newest - items.sequences, 0) / shape.span).astype(np.float32)
+        ages = ((newest - sequences) / SPAN).astype(np.float32)
+        item_ages = (np.maximum(newest - items.sequences, 0) / SPAN).astype(np.float32)
         cheapest = _cheapest(
-            atlas.products(items), items.squares[-1], scale, costs, item_ages, ages, shape.heaviest
+            atlas.products(items), items.squares[-1], scale, costs, item_ages, ages, _HEAVIEST
         )
-        return _average(cheapest, says, atlas.residuals, shape.doubt)
+        return _average(cheapest, atlas.says(), atlas.residuals, DOUBT)
 
 
 @kernel

@@ -1,0 +1,67 @@
+"""What each part of the method adds: the change in the mean gain when it is left out.
+
+python -m benchmarks.ablation DATA
+"""
+
+import argparse
+from contextlib import AbstractContextManager
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.replay import REGIMES, gains, heading, load, show
+from streamcoco import engine
+from streamcoco.evidence import catalog
+from streamcoco.quality import guard
+
+
+def silencing(*names: str) -> AbstractContextManager:
+    """Hold these sources' weights at 0. They still measure, as other sources rely on that."""
+    sources_for = catalog.sources_for
+
+    def silenced(*arguments):
+        sources, atlas = sources_for(*arguments)
+        for source in sources:
+            if source.name in names:
+                source.prior, source.spread = lambda: 0.0, 0.0
+            elif source.name == "model" and "pairs" in names:
+                source.prior = lambda: 1.0  # It would otherwise defer to the pairs.
+        return sources, atlas
+
+    return patch.object(catalog, "sources_for", silenced)
+
+
+REMOVALS = {
+    "the graphs: votes and cuts": silencing("features", "side_features", "links"),
+    "the cuts, with votes given their share": patch.object(engine, "CUT_SHARE", 0.0),
+    "the multipliers": silencing("proportions"),
+    "fusion: the walk and the pairs": silencing("fusion", "pairs"),
+    "the walk alone": silencing("fusion"),
+    "the pairs alone": silencing("pairs"),
+    "centroids": silencing("centroids"),
+    "side centroids": silencing("side_centroids"),
+    "order": silencing("order"),
+    "examples": silencing("examples"),
+    "recent": silencing("recent"),
+    "the guard": patch.object(guard, "TRIP", np.inf),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of recorded streams")
+    streams = load(parser.parse_args().data)
+
+    def means() -> np.ndarray:
+        return np.array([gains(streams, regime).mean() for regime in REGIMES.values()])
+
+    whole = means()
+    heading("without", *REGIMES)
+    for name, removal in REMOVALS.items():
+        with removal:
+            show(name, *(means() - whole))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""What warm starts save, and how near the cuts come to a cold α-expansion of the whole window.
+
+python -m benchmarks.solver DATA
+"""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.baselines import alpha_expansion
+from benchmarks.replay import Stream, heading, load, show
+from benchmarks.speed import BATCH, STREAMS, WINDOW, lengthened
+from streamcoco import Config, Relabeler
+from streamcoco.core import cuts
+from streamcoco.core.energy import Edges, energy
+from streamcoco.engine import ROUNDS
+
+CALLS = 16
+
+
+def problems(work) -> list[tuple[np.ndarray, Edges, np.ndarray]]:
+    """The costs, edges and starting labels of each cut that `work` asks for."""
+    seen, maximise = [], cuts.maximise
+
+    def record(gains, edges, start, rounds):
+        seen.append((gains.max(axis=1, keepdims=True) - gains.astype(np.float64), edges, start))
+        return maximise(gains, edges, start, rounds)
+
+    with patch.object(cuts, "maximise", record):
+        work()
+    return seen
+
+
+def measure(stream: Stream) -> Counter:
+    scores, features = lengthened(stream, WINDOW + CALLS * BATCH)
+    relabeler = Relabeler(range(scores.shape[1]), Config(score_kind=str(stream["score_kind"])))
+    relabeler.push(scores[:WINDOW], features=features[:WINDOW])
+    totals = Counter()
+    for start in range(WINDOW, len(scores), BATCH):
+        rows = slice(start, start + BATCH)
+        [(costs, edges, labels)] = problems(
+            lambda rows=rows: relabeler.push(scores[rows], features=features[rows])
+        )
+        totals["warm"] += cuts.solve(costs, edges, labels, ROUNDS).nodes
+        totals["cold"] += cuts.solve(costs, edges, costs.argmin(axis=1), ROUNDS).nodes
+
+        [(costs, edges, labels)] = problems(relabeler.peek)
+        totals["window"] += cuts.solve(costs, edges, costs.argmin(axis=1)).nodes
+        totals["settled"] += energy(costs, edges, cuts.solve(costs, edges, labels, ROUNDS).labels)
+        totals["reference"] += energy(costs, edges, alpha_expansion(costs, edges))
+    return totals
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of recorded streams")
+    streams = load(parser.parse_args().data)
+    totals = [measure(streams[name]) for name in STREAMS]
+    heading("", *STREAMS)
+    for title, key in {
+        "max-flow nodes for a batch": "warm",
+        "the same items, from cold": "cold",
+        "the whole window, from cold": "window",
+    }.items():
+        show(title, *(round(each[key] / CALLS) for each in totals))
+    gaps = (f"{each['settled'] / each['reference'] - 1:+.2%}" for each in totals)
+    show("energy of a finalized window, over a cold full α-expansion", *gaps)
+
+
+if __name__ == "__main__":
+    main()

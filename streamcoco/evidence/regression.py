@@ -1,0 +1,134 @@
+"""What the labelled examples say: kernel ridge regression that starts from the model's opinion.
+
+An item's estimate is its opinion times `ANCHOR`, plus Σ_j α_j k(item, example j). The coefficients
+solve (K + RIDGE · I) α = what the opinions leave unexplained. They are solved in full only now and
+then. In between, each new label corrects α in a small block of the examples around it.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.compiled import kernel
+from streamcoco.evidence.atlas import Atlas
+from streamcoco.evidence.source import Items, Scene, Source
+
+WEIGHT = 4.0
+FEW = 60  # With this many examples, it has half of that weight.
+ANCHOR = 0.5
+LEFT = 0.7
+WIDTH = 1.0  # In typical squared distances from an example to its `_RANK`-th nearest.
+RIDGE = 0.1
+_RANK = 10
+_BLOCK = 64  # Examples corrected for a call's labels, and 4 more for each label.
+_GROWTH = 1.5  # A full solve is due when the examples have grown by this factor,
+_STALE = 0.2  # or when the say of hold-out rows or of feedback has moved this much.
+
+
+class Regression(Source):
+    STATE = ("_width", "_solved", "_epoch", "_says")
+    name = "examples"
+    spread = 2.5
+
+    def __init__(self, scene: Scene, atlas: Atlas) -> None:
+        super().__init__(scene)
+        self._atlas = atlas
+        self._width = 1.0
+        self._solved = 0  # The count of examples, the epoch and the says at the last full solve.
+        self._epoch = 0
+        self._says = np.zeros(2)
+
+    def prior(self) -> float:
+        """Hold-out rows that lie far from the stream earn no weight until feedback backs them."""
+        atlas = self._atlas
+        count = len(atlas.examples) - (1 - atlas.likeness) * len(atlas.examples.held_out())
+        return WEIGHT * count / (count + FEW)
+
+    def support(self, items: Items) -> Floats | None:
+        atlas = self._atlas
+        if not (count := len(atlas.examples)):
+            return None
+        if (own := items.own_examples) is None:
+            likeness = self._likeness(atlas.products(items), items.squares[-1])
+            estimates = likeness @ atlas.coefficients[:count]
+        else:  # What each would get if it were left out, in closed form.
+            inverse_factor, _ = linalg.lapack.strtri(self._solve(), lower=True)
+            precisions = np.square(inverse_factor).sum(axis=0)
+            estimates = self._targets()[own] - atlas.coefficients[own] / precisions[own, None]
+        estimates += np.float32(ANCHOR) * (atlas.opinions(items) - np.float32(0.5))
+        return estimates
+
+    def observe(self, count: int) -> None:
+        if len(self._atlas.examples) and self._epoch != self.scene.spaces[-1].epoch:
+            self._solve()
+
+    def tune(self, recent: Items) -> None:
+        if len(self._atlas.examples) and np.abs(self._says_now() - self._says).max() > _STALE:
+            self._solve()
+
+    def study(self, slots: Ints) -> None:
+        atlas, count = self._atlas, len(self._atlas.examples)
+        size = _BLOCK + 4 * len(slots)
+        if count >= _GROWTH * self._solved or 2 * size >= count:
+            self._solve()
+            return
+        points, squares = atlas.points[:count], atlas.squares[:count]
+        nearness = self._likeness(points[slots] @ points.T, squares[slots]).max(axis=0)
+        nearness[slots] = np.inf
+        block = np.argsort(-nearness, kind="stable")[:size]
+        rows = self._likeness(points[block] @ points.T, squares[block])
+        rows[np.arange(size), block] = 1 + RIDGE
+        unexplained = self._targets()[block] - rows @ atlas.coefficients[:count]
+        atlas.coefficients[block] += np.linalg.solve(rows[:, block], unexplained)
+
+    def _solve(self) -> Floats:
+        """Choose the kernel's width, and solve for every coefficient. Returns Cholesky's factor."""
+        atlas, count = self._atlas, len(self._atlas.examples)
+        points, squares = atlas.points[:count], atlas.squares[:count]
+        products = points @ points.T
+        probes, rank = slice(None, None, 1 + count // 256), min(_RANK, count - 1)
+        distances = squares[probes, None] + squares - 2 * products[probes]
+        self._width = WIDTH * max(float(np.median(np.partition(distances, rank)[:, rank])), 1e-3)
+        gram = self._likeness(products, squares)
+        np.fill_diagonal(gram, 1 + RIDGE)
+        factor = linalg.cholesky(gram, lower=True)
+        atlas.coefficients[:count] = linalg.cho_solve((factor, True), self._targets())
+        self._solved, self._epoch, self._says = count, self.scene.spaces[-1].epoch, self._says_now()
+        return factor
+
+    def _says_now(self) -> Floats:
+        return np.array([self._atlas.coverage, self.scene.sample.fairness])
+
+    def _targets(self) -> Floats:
+        """Truths less `LEFT` of each opinion, with the mean opinion in place of the rest."""
+        atlas, labeling = self._atlas, self.scene.labeling
+        truths = atlas.examples.truths[: len(atlas.examples)]
+        residuals = atlas.residuals[: len(truths)]
+        opinions = labeling.spread(truths) - residuals
+        says = (atlas.says() * labeling.is_class(truths)).astype(np.float32)
+        return (residuals + (1 - LEFT) * (opinions - opinions.mean(axis=0))) * says[:, None]
+
+    def _likeness(self, products: Floats, squares: Floats) -> Floats:
+        """k: the mean of a Gaussian of the chosen width and one that is four times as wide."""
+        wide = _exponents(products, squares, self._atlas.squares, 4 * self._width)
+        _add_narrow(np.exp(wide, out=wide).ravel())
+        return wide
+
+
+@kernel
+def _exponents(products: Floats, squares: Floats, others: Floats, width: float) -> Floats:
+    """−d² / width. Lengths count a little extra, which outweighs rounding and keeps K positive."""
+    exponents, scale = np.empty_like(products), np.float32(-1 / width)
+    for row in range(len(products)):
+        for column in range(products.shape[1]):
+            lengths = (squares[row] + others[column]) * np.float32(1.0001)
+            distance = lengths - np.float32(2) * products[row, column]
+            exponents[row, column] = max(distance * scale, np.float32(-15))
+    return exponents
+
+
+@kernel
+def _add_narrow(wide: Floats) -> None:
+    for at in range(len(wide)):
+        square = wide[at] * wide[at]
+        wide[at] = (wide[at] + square * square) * np.float32(0.5)
