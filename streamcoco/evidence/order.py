@@ -9,6 +9,7 @@ from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 WEIGHT = 1.0
 KAPPA = (0.1, 0.3)  # The agreement at which order starts to count, and counts in full.
 STICKING = 0.7  # Below 1, as the model's labels also stick when its errors do.
+EVEN = 0.7  # An even share mixed into the usual shares, so that the chain can leave for any class.
 REACH = 24  # Items. The chain has forgotten anything further away.
 
 
@@ -37,7 +38,7 @@ class Order(Source):
         kappa, scene, window = self._agreement.kappa, self.scene, self.scene.window
         if kappa <= KAPPA[0]:
             return None
-        usual = scene.mix.usual + 0.3 / scene.labeling.classes
+        usual = scene.mix.usual + EVEN / scene.labeling.classes
         usual = (usual / usual.sum()).astype(np.float32)
         stickiness = 1 - (1 - min(0.99, kappa)) ** STICKING
         odds = chain(items.sequences, window.first, window.end, scene.beliefs, usual, stickiness)
