@@ -98,7 +98,9 @@ class Atlas(Stateful):
     def products(self, items: Items) -> Floats:
         """(n, examples) the items' inner products with each example."""
         if "example products" not in items.shared:
-            items.shared["example products"] = items.points[-1] @ self.points[: len(self.examples)].T
+            items.shared["example products"] = (
+                items.points[-1] @ self.points[: len(self.examples)].T
+            )
         return items.shared["example products"]
 
     def _distances(self, points: Floats, squares: Floats, slots: Ints) -> Floats:

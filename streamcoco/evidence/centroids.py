@@ -8,12 +8,13 @@ import numpy as np
 from streamcoco.core.arrays import Floats
 from streamcoco.core.compiled import kernel
 from streamcoco.core.rows import below_top
-from streamcoco.core.running import SPAN, Running
+from streamcoco.core.running import Running
 from streamcoco.evidence.graphs import Nearest, rank_weights
 from streamcoco.evidence.scores import LEAD, LIMIT, Model
 from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 
 WEIGHT = 0.7
+SPAN = 4096  # Items.
 # Each pair gives the values at which centroids start to count, and count in full.
 KAPPA = (0.05, 0.15)  # Agreement between neighbours. Noise has centroids too.
 BACKING = (0.45, 0.65)  # The share of neighbours that back their changes.

@@ -16,6 +16,7 @@ NEAR = 3.0
 SIDE = 8.0
 LINKS = 6.0
 KAPPA = (0.1, 0.7)  # The agreement at which a graph starts to count, and counts in full.
+BALANCE = (0.15, 0.4)  # The same for an edge, by the ratio of its two classes' shares.
 WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
 
 
@@ -75,8 +76,11 @@ class Nearest(Graph):
         return NEAR * news * (0.7 + 0.3 * self.scene.linear)
 
     def _find_edges(self, slots: Ints) -> Edges:
-        space = self._space
-        return Edges(*_mutual_edges(slots, space.graph.nearest, space.radius * WIDTH))
+        space, scene = self._space, self.scene
+        edges = _mutual_edges(slots, space.graph.nearest, space.radius * WIDTH)
+        if self._smoothness is None and not scene.labeling.multilabel:
+            edges = _spare_the_rare(*edges, scene.base, scene.mix.usual, *BALANCE)
+        return Edges(*edges)
 
     def tune(self, recent: Items) -> None:
         graph, base = self._space.graph, self.scene.base
@@ -186,4 +190,23 @@ def _mutual_edges(slots: Ints, nearest: Ints, width: float) -> tuple[Ints, Ints,
                 heads[size], tails[size] = head, tail
                 weights[size] = unit * (1 / (rank + 1) + 1 / rank_back) * closeness
                 size += 1
+    return heads[:size], tails[:size], weights[:size]
+
+
+@kernel
+def _spare_the_rare(
+    heads: Ints, tails: Ints, weights: Floats, base: Ints, shares: Floats, low: float, high: float
+) -> tuple[Ints, Ints, Floats]:
+    """Weaken, in place, the edges between a rare class and a common one.
+
+    An item of a rare class is among strangers even when the model is right about it.
+    """
+    size = 0
+    for edge in range(len(heads)):
+        one, other = shares[base[heads[edge]]] + 1e-6, shares[base[tails[edge]]] + 1e-6
+        say = (min(one, other) / max(one, other) - low) / (high - low)
+        if say > 0:
+            heads[size], tails[size] = heads[edge], tails[edge]
+            weights[size] = weights[edge] * min(say, 1.0)
+            size += 1
     return heads[:size], tails[:size], weights[:size]

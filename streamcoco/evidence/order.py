@@ -9,7 +9,7 @@ from streamcoco.evidence.source import Agreement, Items, Scene, Source, ramp
 WEIGHT = 1.0
 KAPPA = (0.1, 0.3)  # The agreement at which order starts to count, and counts in full.
 STICKING = 0.7  # Below 1, as the model's labels also stick when its errors do.
-EVEN = 0.7  # An even share mixed into the usual shares, so that the chain can leave for any class.
+EVEN = 0.7  # Even shares mixed into the usual ones, so that the chain can leave for any class.
 REACH = 24  # Items. The chain has forgotten anything further away.
 
 

@@ -15,8 +15,8 @@ from streamcoco.evidence.source import Items, Scene, Source
 
 WEIGHT = 4.0
 FEW = 60  # With this many examples, it has half of that weight.
-ANCHOR = 0.5
-LEFT = 0.7
+ANCHOR = 0.5  # The say of the model's opinion in an estimate.
+LEFT = 0.7  # The share of an example's opinion that the coefficients need not explain.
 WIDTH = 1.0  # In typical squared distances from an example to its `_RANK`-th nearest.
 RIDGE = 0.1
 _RANK = 10
@@ -36,7 +36,7 @@ class Regression(Source):
         self._width = 1.0
         self._solved = 0  # The count of examples, the epoch and the says at the last full solve.
         self._epoch = 0
-        self._says = np.zeros(2)
+        self._says: Floats = np.zeros(2)
 
     def prior(self) -> float:
         """Hold-out rows that lie far from the stream earn no weight until feedback backs them."""

@@ -59,6 +59,18 @@ def test_awkward_features(make, spoil):
 
 
 @MODELS
+@pytest.mark.parametrize("side", [noise, np.zeros_like, np.negative])
+def test_side_features_that_say_nothing_new(make, side):
+    stream = make()
+    result = push(
+        relabeler_for(stream), stream, 0, len(stream), side_features=side(stream.features)
+    )
+    alone = push(relabeler_for(stream), stream, 0, len(stream))
+    right, right_alone = (np.equal(each.labels, stream.labels).mean() for each in (result, alone))
+    assert right > right_alone - TOLERANCE
+
+
+@MODELS
 def test_a_stream_sorted_by_class(make):
     stream = make()
     assert gain(stream[np.argsort(stream.truth, kind="stable")]) > 0
@@ -107,7 +119,9 @@ def test_a_weak_model_gains_and_gains_more_from_each_kind_of_label():
     stream = digits()
     alone = gain(stream)
     assert alone > 0.02
-    assert gain(stream, told=lambda row, _: row % 10 == 0) > alone + 0.01
+    tenths = [gain(stream, told=lambda row, _, first=n: row % 10 == first) for n in range(10)]
+    assert min(tenths) > alone
+    assert np.mean(tenths) > alone + 0.01
     wrong = {"told": lambda row, answer: answer != stream.truth[row], "kind": "correction"}
     assert gain(stream, **wrong) > alone + 0.01
 

@@ -68,3 +68,14 @@ def test_recent_errors_are_a_kernel_average_over_the_heaviest_examples(seed):
     arguments = (points @ examples.T, squares, np.float32(0.25), own, item_ages, ages, heaviest)
     found = recent._average(recent._cheapest(*arguments), says, errors, doubt)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_edges_fade_with_the_ratio_of_their_classes_shares(seed):
+    random = np.random.default_rng(seed)
+    base, shares = random.integers(5, size=30), random.dirichlet(np.full(5, 0.7))
+    heads, tails, weights = *random.integers(30, size=(2, 100)), random.random(100)
+    ends = np.sort(shares[base[[heads, tails]]] + 1e-6, axis=0)
+    expected = weights * np.interp(ends[0] / ends[1], graphs.BALANCE, (0, 1))
+    kept = [column[expected > 0] for column in (heads, tails, expected)]
+    found = graphs._spare_the_rare(heads, tails, weights, base, shares, *graphs.BALANCE)
+    np.testing.assert_allclose(found, kept)
