@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.baselines import faiss_spreading, plain_recipe
 from benchmarks.replay import Stream, heading, load, show
 from streamcoco import Config, Relabeler
+from streamcoco.evidence.examples import CAPACITY
 from streamcoco.warmup import warm_up
 
 STREAMS = ("letter", "mnist5k", "banking77")
@@ -34,13 +35,15 @@ def lengthened(stream: Stream, count: int) -> tuple[np.ndarray, np.ndarray]:
     return scores, features + jitter * features.std() / 100
 
 
-def call_times(stream: Stream, batch: int, calls: int) -> np.ndarray:
+def call_times(stream: Stream, batch: int, calls: int, labelled: bool = False) -> np.ndarray:
     """The seconds that each call takes, once the window is full."""
     full = WINDOW + BATCH
     scores, features = lengthened(stream, full + batch * calls)
     config = Config(score_kind=str(stream["score_kind"]), window=WINDOW)
     relabeler = Relabeler(range(scores.shape[1]), config)
-    relabeler.push(scores[:full], features=features[:full])
+    ids = relabeler.push(scores[:full], features=features[:full]).ids
+    if labelled:
+        relabeler.feedback(ids[-CAPACITY:], np.resize(stream["label"], full)[-CAPACITY:])
     times = [perf_counter()]
     for start in range(full, len(scores), batch):
         relabeler.push(scores[start : start + batch], features=features[start : start + batch])
@@ -64,6 +67,7 @@ def one_round(stream: Stream) -> list[float]:
     )
     ratios = [recipe / ours, ready_made / ours, ours / floor_seconds(features)]
     p50, p99 = np.quantile(single, [0.5, 0.99])
+    ratios.append(call_times(stream, BATCH, 16, labelled=True).mean() / ours)
     return [BATCH / ours, *ratios, single.mean() * BATCH / ours, 1e6 * p50, p99 / p50]
 
 
@@ -82,6 +86,7 @@ def main() -> None:
         "times faster than the plain recipe": ".1f",
         "times faster than faiss and label spreading": ".1f",
         "times the floor": ".1f",
+        "with 2,048 labels kept: times slower": ".1f",
         "one item a call: times slower for each item": ".1f",
         "one item a call: p50, µs": ".0f",
         "one item a call: p99 / p50": ".1f",

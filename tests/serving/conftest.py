@@ -28,10 +28,6 @@ proportions = { cat = 0.7, dog = 0.3, fox = 0 }
 [streams.late]
 window = 32
 
-[streams.soak]
-window = 256
-horizon = 2000
-
 [limits]
 max_results = 2000
 """

@@ -6,6 +6,16 @@ from benchmarks.serving_crashes import replay, under_load
 from benchmarks.serving_soak import soak
 from tests.support.server import Server
 
+# A short run reaches these, and memory is flat only from there.
+SMALL_BOUNDS = """
+[streams.soak]
+window = 256
+horizon = 2000
+
+[limits]
+max_results = 2000
+"""
+
 
 @pytest.fixture(scope="module")
 def mortal(tmp_path_factory):
@@ -23,7 +33,9 @@ def test_a_replay_with_a_kill_equals_the_unbroken_one(mortal):
     assert replay(mortal, "broken", kills=1, calls=50) == replay(mortal, "whole", kills=0, calls=50)
 
 
-def test_memory_stays_flat(mortal):
+def test_memory_stays_flat(tmp_path):
+    (config := tmp_path / "config.toml").write_text(SMALL_BOUNDS)
+    with Server("--config", config, "--state", tmp_path / "state") as server:
+        _, settled, *_, last = soak(server, "soak", items=80_000)
     # Keeping each item's request would add 15 MiB over the last three fifths.
-    _, settled, *_, last = soak(mortal, "soak", items=80_000)
     assert last - settled < 8
