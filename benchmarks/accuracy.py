@@ -54,12 +54,12 @@ def scoreboard(streams: dict[str, Stream]) -> None:
 
 
 def conditions(streams: dict[str, Stream]) -> None:
-    """Feedback is compared with the same run without it, on the streams long enough to get some."""
+    """Feedback is measured on the streams that are long enough to get some."""
     heading("condition", "streams", "mean", "worst")
     for name, regime in REGIMES.items():
         points = gains(streams, replace(regime, batch=1))
         show(f"{name}, one item a call", len(points), points.mean(), points.min())
-    heading("feedback alone, over none", "streams", "mean", "worst")
+    heading("feedback, with no hold-out rows", "streams", "mean", "worst", "over none", "worst")
     for name, regime in {
         "samples": Regime(feedback="sample"),
         "samples, five windows late": Regime(feedback="sample", delay=5 * WINDOW),
@@ -67,8 +67,9 @@ def conditions(streams: dict[str, Stream]) -> None:
     }.items():
         long = {key: each for key, each in streams.items() if len(each["label"]) > regime.delay}
         if long:
-            points = gains(long, regime) - gains(long, Regime())
-            show(name, len(points), points.mean(), points.min())
+            points = gains(long, regime)
+            added = points - gains(long, Regime())
+            show(name, len(points), points.mean(), points.min(), added.mean(), added.min())
 
 
 def multilabel(streams: dict[str, Stream]) -> None:

@@ -19,8 +19,8 @@ TOLERANCE = 0.5  # Points that any stream may lose.
 # Each weight and gate, under `streamcoco.evidence`, by the first regime in which it acts.
 CONSTANTS = {
     "plain": """scores.LEAD graphs.NEAR graphs.KAPPA graphs.BALANCE graphs.WIDTH centroids.WEIGHT
-        centroids.SPAN centroids.BACKING centroids.WANDER order.WEIGHT order.KAPPA order.STICKING
-        order.EVEN proportions.UNDO""",
+        centroids.SPAN centroids.BACKING centroids.WANDER centroids.MEMBERS graphs.MEMBERS
+        order.WEIGHT order.KAPPA order.STICKING order.EVEN proportions.UNDO""",
     "side": "scores.WALK scores.PAIRS graphs.SIDE graphs.LINKS centroids.NOVELTY",
     "labelled": """regression.WEIGHT regression.WIDTH regression.RIDGE regression.ANCHOR
         recent.WEIGHT recent.SPAN trust.SPAN teacher.HOLD_OUT atlas.REMOTENESS source.BURST""",

@@ -19,6 +19,7 @@ SPAN = 4096  # Items.
 KAPPA = (0.05, 0.15)  # Agreement between neighbours. Noise has centroids too.
 BACKING = (0.45, 0.65)  # The share of neighbours that back their changes.
 WANDER = (0.002, 0.012)  # How far the stream's mix wanders.
+MEMBERS = (10, 30)  # Items for each class. The means of fewer are mostly noise.
 SIDE_KAPPA = (0.1, 0.5)  # Agreement of side features with the model.
 NOVELTY = (0.3, 0.7)  # The share of the side features that the model's own do not explain.
 _SHORT = 0.25  # A squared length below which a point's direction is mostly chance.
@@ -119,7 +120,8 @@ class SeenCentroids(Centroids):
         backing = ramp((backed + 2) / (backed + self._opposed.total + 4), *BACKING)
         moving = ramp(self.scene.mix.wander, *WANDER)
         earned = max(backing * self.scene.modesty, moving * linear)
-        return WEIGHT * ramp(self._graph.kappa, *KAPPA) * earned
+        maturity = ramp(self.scene.members, *MEMBERS)
+        return WEIGHT * ramp(self._graph.kappa, *KAPPA) * maturity * earned
 
     def tune(self, recent: Items) -> None:
         super().tune(recent)

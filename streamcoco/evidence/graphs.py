@@ -17,6 +17,7 @@ SIDE = 8.0
 LINKS = 6.0
 KAPPA = (0.1, 0.7)  # The agreement at which a graph starts to count, and counts in full.
 BALANCE = (0.15, 0.4)  # The same for an edge, by the ratio of its two classes' shares.
+MEMBERS = (10, 100)  # The same for a non-linear model, by the items for each class.
 WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
 
 
@@ -73,7 +74,9 @@ class Nearest(Graph):
     def _full_weight(self) -> float:
         # The model scores near twins alike, so very close neighbours bring it no news.
         news = 0.15 + 0.85 * ramp(self._space.radius, 0.15, 0.6)
-        return NEAR * news * (0.7 + 0.3 * self.scene.linear)
+        # A model that bends its own borders knows more than the few neighbours of a young stream.
+        linear = self.scene.linear
+        return NEAR * news * (linear + 0.7 * (1 - linear) * ramp(self.scene.members, *MEMBERS))
 
     def _find_edges(self, slots: Ints) -> Edges:
         space, scene = self._space, self.scene

@@ -14,7 +14,7 @@ from streamcoco.evidence.atlas import Atlas
 from streamcoco.evidence.source import Items, Scene, Source
 
 WEIGHT = 4.0
-FEW = 60  # With this many examples, it has half of that weight.
+FEW = 200  # With this many examples, it has half of that weight.
 ANCHOR = 0.5  # The say of the model's opinion in an estimate.
 LEFT = 0.7  # The share of an example's opinion that the coefficients need not explain.
 WIDTH = 1.0  # In typical squared distances from an example to its `_RANK`-th nearest.

@@ -55,6 +55,12 @@ class Scene(Stateful):
         return 0.25 + 0.75 * self.linear
 
     @property
+    def members(self) -> float:
+        """How many items of a typical item's class the stream has had."""
+        usual = self.mix.usual
+        return self.window.end * float(usual @ usual)
+
+    @property
     def independence(self) -> float:
         """What one true label is worth. In a bursty stream, labels repeat each other's news."""
         return 1 / (1 + BURST * self.mix.wander)

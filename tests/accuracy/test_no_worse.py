@@ -70,6 +70,16 @@ def test_side_features_that_say_nothing_new(make, side):
     assert right > right_alone - TOLERANCE
 
 
+def test_the_first_items_of_a_stream_with_many_classes():
+    stream, net = blobs(3000, classes=30, d=4), 0
+    for first in range(0, 3000, 300):
+        young, relabeler = stream[first : first + 300], relabeler_for(stream)
+        calls = (push(relabeler, young, start, start + 10) for start in range(0, 300, 10))
+        labels = [label for result in calls for label in result.labels]
+        net += np.equal(labels, young.labels).mean() - young.base_accuracy
+    assert net / 10 > -TOLERANCE
+
+
 @MODELS
 def test_a_stream_sorted_by_class(make):
     stream = make()
