@@ -129,7 +129,7 @@ def test_a_weak_model_gains_and_gains_more_from_each_kind_of_label():
     stream = digits()
     alone = gain(stream)
     assert alone > 0.02
-    tenths = [gain(stream, told=lambda row, _, first=n: row % 10 == first) for n in range(10)]
+    tenths = [gain(stream, told=lambda row, _, n=n: row % 10 == n) for n in range(10)]
     assert min(tenths) > alone
     assert np.mean(tenths) > alone + 0.01
     wrong = {"told": lambda row, answer: answer != stream.truth[row], "kind": "correction"}
@@ -138,8 +138,10 @@ def test_a_weak_model_gains_and_gains_more_from_each_kind_of_label():
 
 def test_feedback_five_windows_late_helps():
     stream = digits()
-    late = gain(stream, told=lambda row, _: row % 5 == 0, delay=500, window=100)
-    assert late > gain(stream, window=100) + 0.01
+    late, alone = {"delay": 500, "window": 100}, gain(stream, window=100)
+    fifths = [gain(stream, told=lambda row, _, n=n: row % 5 == n, **late) for n in range(5)]
+    assert min(fifths) > alone
+    assert np.mean(fifths) > alone + 0.01
 
 
 def test_feedback_corrects_a_bias_toward_one_class_without_features():
