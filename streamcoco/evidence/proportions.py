@@ -4,10 +4,9 @@ import numpy as np
 
 from streamcoco.core.arrays import Floats
 from streamcoco.core.multipliers import Multipliers
-from streamcoco.evidence.source import Items, Scene, Source, ramp
+from streamcoco.evidence.source import Items, Scene, Source
 
 UNDO = 0.1  # Of the shift in shares that smoothing causes, when nothing better is known.
-WANDER = (0.005, 0.02)  # In a bursty stream, that shift is mostly right.
 
 
 class Proportions(Source):
@@ -44,7 +43,7 @@ class Proportions(Source):
         given = labeling.counts(scene.labels[recent.slots])
         if self._shares is None and scene.sample.shift is None:
             smoothed = given - labeling.counts(labeling.choose(beliefs)[0])
-            undone = UNDO * (1 - ramp(scene.mix.wander, *WANDER)) * smoothed
+            undone = UNDO * (1 - scene.burstiness) * smoothed  # In a burst, the shift is right.
             # ξ goes to what would undo that, and does not build on itself.
             self.multipliers.step(undone - response * self.multipliers.values, response, count)
         else:

@@ -34,12 +34,16 @@ class Sample(Stateful):
         self.fairness = 1.0  # From 0 to 1.
         self.shift: Floats | None = None  # (C,) true shares less the model's, once that is clear.
 
-    def add(self, truths: Floats, answers: Floats, bystanders: Floats) -> None:
-        """Take in, as (n, C) marks, true labels, the model's, and the model's for items nearby."""
+    def add(self, truths: Floats, answers: Floats, bystanders: Floats, staleness: float) -> None:
+        """Take in, as (n, C) marks, true labels, the model's, and the model's for items nearby.
+
+        `staleness`, from 0 to 1, is how far the stream has moved on since those items.
+        """
         self._selection.add(answers - bystanders)
         sums, squares = self._selection.sums, self._selection.squares.total
         beyond_chance = np.maximum(np.abs(sums.total) - 3 * np.sqrt(squares), 0).sum() / 2
         self.fairness = max(0.0, 1 - float(beyond_chance) / sums.weight / UNFAIR)
+        self.fairness *= 1 - staleness
 
         # Differences from the model's labels vary far less than the true labels' own counts.
         self._errors.add(truths - answers)

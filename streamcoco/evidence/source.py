@@ -61,6 +61,11 @@ class Scene(Stateful):
         return self.window.end * float(usual @ usual)
 
     @property
+    def burstiness(self) -> float:
+        """0 for a shuffled stream, and 1 for one whose classes clearly come and go."""
+        return ramp(self.mix.wander, 0.005, 0.02)
+
+    @property
     def independence(self) -> float:
         """What one true label is worth. In a bursty stream, labels repeat each other's news."""
         return 1 / (1 + BURST * self.mix.wander)

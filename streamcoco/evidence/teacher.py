@@ -7,10 +7,11 @@ from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.labeling import Labels
 from streamcoco.evidence.atlas import Atlas
 from streamcoco.evidence.examples import CAPACITY, HELD_OUT, Examples
-from streamcoco.evidence.source import Scene, Source
+from streamcoco.evidence.source import Scene, Source, ramp
 from streamcoco.evidence.trust import Trust
 
 HOLD_OUT = 300  # Hold-out rows count as at most this many labels, so feedback can overrule them.
+DELAY = (1024, 4096)  # Items after which a bursty stream's labels start to go stale, and are stale.
 _BYSTANDERS = np.array([-211, -97, -43, -18, 18, 43, 97, 211])  # Offsets from a labelled item.
 
 
@@ -47,8 +48,10 @@ class Teacher:
         self._place(examples.add(rows, truths, sequences, np.full(len(usable), sampled)))
         if sampled:
             bystanders = sum(self._marks(sequences + offset) for offset in _BYSTANDERS)
-            marks = scene.labeling.spread(truths)
-            scene.sample.add(marks, self._marks(sequences), np.divide(bystanders, len(_BYSTANDERS)))
+            marks = scene.labeling.spread(truths), self._marks(sequences)
+            delay = scene.window.end - float(sequences.mean())
+            staleness = ramp(delay, *DELAY) * scene.burstiness
+            scene.sample.add(*marks, np.divide(bystanders, len(_BYSTANDERS)), staleness)
             self._trust.learn(self._trust.recall(sequences), truths)
 
     def pin(self, sequences: Ints, truths: Labels) -> None:

@@ -144,6 +144,17 @@ def test_feedback_five_windows_late_helps():
     assert np.mean(fifths) > alone + 0.01
 
 
+def test_late_feedback_about_a_season_that_has_passed_does_no_harm():
+    """Classes come in bursts, and the model's bias for one has ended when its labels arrive."""
+    stream = blobs(16_000, classes=3)
+    stream = stream[np.argsort(np.arange(16_000) // 900 + stream.truth / 4, kind="stable")]
+    biased = stream.scores.copy()
+    biased[:6000, 0] *= 30
+    stream = replace(stream, scores=biased / biased.sum(axis=1, keepdims=True))
+    late = gain(stream, told=lambda row, _: row % 10 == 0, delay=5 * 2048)
+    assert late > gain(stream) - TOLERANCE
+
+
 def test_feedback_corrects_a_bias_toward_one_class_without_features():
     stream = blobs(6000, classes=3)
     biased = stream.scores * np.float32([30, 1, 1])
