@@ -16,7 +16,7 @@ from benchmarks.replay import REGIMES, gains, heading, load, show
 
 FACTORS = (0.5, 2)
 TOLERANCE = 0.5  # Points that any stream may lose.
-# Each weight and gate, under `streamcoco.evidence`, by the first regime in which it acts.
+# The main weights and gates, under `streamcoco.evidence`, by the first regime in which each acts.
 CONSTANTS = {
     "plain": """scores.LEAD graphs.NEAR graphs.KAPPA graphs.BALANCE graphs.WIDTH centroids.WEIGHT
         centroids.SPAN centroids.BACKING centroids.WANDER centroids.MEMBERS graphs.MEMBERS

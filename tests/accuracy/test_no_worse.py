@@ -25,11 +25,11 @@ def strong():
 MODELS = pytest.mark.parametrize("make", [digits, strong, lambda: blobs(3000, classes=4)])
 
 
-def answers(stream, told=None, kind="sample", delay=0, relabeler=None, **settings):
+def answers(stream, told=None, kind="sample", delay=0, batch=64, relabeler=None, **settings):
     """The columns answered on arrival. `told(row, answer)` picks the rows that get feedback."""
     relabeler, given = relabeler or relabeler_for(stream, **settings), []
-    for start in range(0, len(stream), 64):
-        given += map(stream.classes.index, push(relabeler, stream, start, start + 64).labels)
+    for start in range(0, len(stream), batch):
+        given += map(stream.classes.index, push(relabeler, stream, start, start + batch).labels)
         due = range(max(0, start - delay), max(0, len(given) - delay))
         if told and (rows := [row for row in due if told(row, given[row])]):
             labels = [stream.classes[stream.truth[row]] for row in rows]
@@ -71,13 +71,9 @@ def test_side_features_that_say_nothing_new(make, side):
 
 
 def test_the_first_items_of_a_stream_with_many_classes():
-    stream, net = blobs(3000, classes=30, d=4), 0
-    for first in range(0, 3000, 300):
-        young, relabeler = stream[first : first + 300], relabeler_for(stream)
-        calls = (push(relabeler, young, start, start + 10) for start in range(0, 300, 10))
-        labels = [label for result in calls for label in result.labels]
-        net += np.equal(labels, young.labels).mean() - young.base_accuracy
-    assert net / 10 > -TOLERANCE
+    stream = blobs(3000, classes=30, d=4)
+    young = [gain(stream[first : first + 300], batch=10) for first in range(0, 3000, 300)]
+    assert np.mean(young) > -TOLERANCE
 
 
 @MODELS
