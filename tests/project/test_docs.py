@@ -1,21 +1,27 @@
 """The examples in the docs and docstrings run, and the docs' links lead somewhere."""
 
 import doctest
+import os
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import streamcoco
+from streamcoco.serving.launcher import LocalServer
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# A block that cannot run alone opens with ```python title="fragment".
-EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+# A Python block is run, unless it opens with ```python title="fragment".
+# A shell block is run only if it opens with ```sh title="tested".
+EXAMPLE = re.compile(r'^```(python|sh title="tested")\n(.*?)^```$', re.DOTALL | re.MULTILINE)
 BLOCK = re.compile(r"^```.*?^```$", re.DOTALL | re.MULTILINE)
+SERVE = "streamcoco serve\n"
+DEFAULT_URL = "http://127.0.0.1:3000"
 
 
 def name(path):
@@ -36,9 +42,20 @@ def anchors(page):
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=name
 )
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    script = tmp_path / "examples.py"
-    script.write_text("\n".join(EXAMPLE.findall(page.read_text())))
-    subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+    steps, url = [], DEFAULT_URL
+    with ExitStack() as stack:
+        for language, code in EXAMPLE.findall(page.read_text()):
+            if code == SERVE:  # The same command, in the background and on a free port.
+                url = stack.enter_context(LocalServer()).url
+            elif language == "python":
+                steps.append(code)
+            else:
+                steps.append(f"import subprocess; subprocess.check_call(['sh', '-ec', {code!r}])")
+        script = tmp_path / "examples.py"
+        script.write_text("\n".join(steps).replace(DEFAULT_URL, url))
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        environment = os.environ | {"PATH": path}
+        subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
