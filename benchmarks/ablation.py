@@ -11,9 +11,9 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.replay import REGIMES, gains, heading, load, show
-from streamcoco import engine
-from streamcoco.evidence import catalog
-from streamcoco.quality import guard
+from streamcoco.engine import engine
+from streamcoco.engine.evidence import catalog
+from streamcoco.engine.quality import guard
 
 
 def silencing(*names: str) -> AbstractContextManager:
@@ -21,13 +21,13 @@ def silencing(*names: str) -> AbstractContextManager:
     sources_for = catalog.sources_for
 
     def silenced(*arguments):
-        sources, atlas = sources_for(*arguments)
+        sources, example_index = sources_for(*arguments)
         for source in sources:
             if source.name in names:
                 source.prior, source.spread = lambda: 0.0, 0.0
             elif source.name == "model" and "pairs" in names:
                 source.prior = lambda: 1.0  # It would otherwise defer to the pairs.
-        return sources, atlas
+        return sources, example_index
 
     return patch.object(catalog, "sources_for", silenced)
 

@@ -16,19 +16,20 @@ from benchmarks.replay import REGIMES, gains, heading, load, show
 
 FACTORS = (0.5, 2)
 TOLERANCE = 0.5  # Points that any stream may lose.
-# The main weights and gates, under `streamcoco.evidence`, by the first regime in which each acts.
+# The main weights and gates of the evidence, by the first regime in which each acts.
 CONSTANTS = {
     "plain": """scores.LEAD graphs.NEAR graphs.KAPPA graphs.BALANCE graphs.WIDTH centroids.WEIGHT
         centroids.SPAN centroids.BACKING centroids.WANDER centroids.MEMBERS graphs.MEMBERS
         order.WEIGHT order.KAPPA order.STICKING order.EVEN proportions.UNDO""",
     "side": "scores.WALK scores.PAIRS graphs.SIDE graphs.LINKS centroids.NOVELTY",
     "labelled": """regression.WEIGHT regression.WIDTH regression.RIDGE regression.ANCHOR
-        recent.WEIGHT recent.SPAN trust.SPAN teacher.HOLD_OUT atlas.REMOTENESS source.BURST""",
+        recent.WEIGHT recent.SPAN trust.SPAN learner.HOLD_OUT example_index.REMOTENESS
+        source.BURST""",
 }
 
 
 def scaled_gains(data: Path, regime: str, constant: str, factor: float) -> np.ndarray:
-    target = f"streamcoco.evidence.{constant}"
+    target = f"streamcoco.engine.evidence.{constant}"
     value = resolve_name(target)
     with patch(target, type(value)(np.multiply(value, factor))):
         return gains(load(data), REGIMES[regime])

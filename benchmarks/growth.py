@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.replay import heading, show
 from benchmarks.speed import BATCH, floor_seconds
 from streamcoco import Config, Relabeler
-from streamcoco.warmup import warm_up
+from streamcoco.host.warmup import warm_up
 
 
 class Case(NamedTuple):

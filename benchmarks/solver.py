@@ -16,7 +16,7 @@ from benchmarks.speed import BATCH, STREAMS, WINDOW, lengthened
 from streamcoco import Config, Relabeler
 from streamcoco.core import cuts
 from streamcoco.core.energy import Edges, energy
-from streamcoco.engine import ROUNDS
+from streamcoco.engine.engine import ROUNDS
 
 CALLS = 16
 

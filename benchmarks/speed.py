@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.baselines import faiss_spreading, plain_recipe
 from benchmarks.replay import Stream, heading, load, show
 from streamcoco import Config, Relabeler
-from streamcoco.evidence.examples import CAPACITY
-from streamcoco.warmup import warm_up
+from streamcoco.engine.evidence.examples import CAPACITY
+from streamcoco.host.warmup import warm_up
 
 STREAMS = ("letter", "mnist5k", "banking77")
 WINDOW = 2048

@@ -42,7 +42,7 @@ def gain(period: str, *, by: str = "") -> str:
 
 
 def gain_bound(sign: str, period: str) -> str:
-    """One end of the 95% interval, as `streamcoco.quality.interval.gain_interval` has it."""
+    """One end of the 95% interval, as `streamcoco.engine.quality.interval.gain_interval` has it."""
     fixed, broken, samples = _outcomes(period, "")
     padded = f"(({samples} > 0) + 2)"
     centre = f"(({fixed} - {broken}) / {padded})"

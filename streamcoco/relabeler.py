@@ -9,15 +9,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from streamcoco import reports, snapshot
 from streamcoco.config import Config, shown
 from streamcoco.core.batch import Batch
 from streamcoco.core.state import Tree
-from streamcoco.engine import Departures
+from streamcoco.engine import reports, snapshot
+from streamcoco.engine.engine import Departures
+from streamcoco.engine.quality.ledger import Decisions
+from streamcoco.engine.retries import RetryFilter, check_layout
+from streamcoco.engine.stream import StreamState
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
-from streamcoco.intake import Intake, check_layout
-from streamcoco.quality.ledger import Answers
 from streamcoco.results import (
     Calibration,
     ClassName,
@@ -27,7 +28,6 @@ from streamcoco.results import (
     Result,
 )
 from streamcoco.stats import Stats
-from streamcoco.stream import Stream
 
 _DEFAULTS = Config()
 
@@ -53,7 +53,7 @@ class Relabeler:
 
     def __init__(self, classes: Any, config: Config = _DEFAULTS) -> None:
         self.reader = Reader(classes, config)
-        self._stream = Stream(len(self.reader.classes), config, self.reader.proportions)
+        self._stream = StreamState(len(self.reader.classes), config, self.reader.proportions)
         self._no_answers = self._stream.monitor.ledger.read(np.zeros(0, np.int64), 0)
 
     @property
@@ -95,11 +95,11 @@ class Relabeler:
             links=links,
             timestamps=timestamps,
         )
-        intake = self._intake()
-        item_ids, places = intake.accept(batch)
-        answers, finalized, _ = self._run(intake)
+        retries = self._retry_filter()
+        item_ids, places = retries.accept(batch)
+        answers, finalized, _ = self._run(retries)
         return self._result(
-            item_ids, answers.take(places) if intake.retried else answers, finalized
+            item_ids, answers.take(places) if retries.retried else answers, finalized
         )
 
     def feedback(
@@ -178,14 +178,14 @@ class Relabeler:
 
     def step(self, batches: Sequence[Batch]) -> Step:
         """Answer several requests with one engine step. Each is refused alone."""
-        intake = self._intake()
+        retries = self._retry_filter()
         accepted: list[Any] = []
         for batch in batches:
             try:
-                accepted.append(intake.accept(batch))
+                accepted.append(retries.accept(batch))
             except InputError as error:
                 accepted.append(error)
-        answers, finalized, record = self._run(intake)
+        answers, finalized, record = self._run(retries)
         nothing = self._finalized([])
         outcomes = [
             entry
@@ -197,7 +197,7 @@ class Relabeler:
 
     def replay(self, record: Tree) -> None:
         """Apply a journalled step again. Its answers win over those computed now."""
-        self._stream.push(record["batch"], Answers(**record["answers"]))
+        self._stream.push(record["batch"], Decisions(**record["answers"]))
 
     def calibrate_batch(self, batch: Batch, labels: Any) -> Calibration:
         stream, labeling = self._stream, self._stream.labeling
@@ -262,24 +262,24 @@ class Relabeler:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_bytes, (self.to_bytes(),)
 
-    def _intake(self) -> Intake:
-        return Intake(self._stream.window, self._stream.monitor.ledger, self._stream.layout)
+    def _retry_filter(self) -> RetryFilter:
+        return RetryFilter(self._stream.window, self._stream.monitor.ledger, self._stream.layout)
 
-    def _run(self, intake: Intake) -> tuple[Answers, Finalized, Tree | None]:
+    def _run(self, retries: RetryFilter) -> tuple[Decisions, Finalized, Tree | None]:
         """The answers for the new items, followed by those for the retried ones in reverse."""
         departures: list[Departures] = []
         stream, parts, record = self._stream, [], None
-        if intake.retried:  # Read first: the new items may push them past the horizon.
-            retried = np.array(intake.retried[::-1])
+        if retries.retried:  # Read first: the new items may push them past the horizon.
+            retried = np.array(retries.retried[::-1])
             parts.append(stream.monitor.ledger.read(retried, stream.window.end))
             stream.monitor.counts["retries"] += len(retried)
-        if (batch := intake.merged()) is not None:
+        if (batch := retries.merged()) is not None:
             answers, departures = stream.push(batch)
             parts.insert(0, answers)
             record = {"batch": batch, "answers": answers._asdict()}
-        return Answers.join(parts or [self._no_answers]), self._finalized(departures), record
+        return Decisions.join(parts or [self._no_answers]), self._finalized(departures), record
 
-    def _result(self, ids: Sequence[str], answers: Answers, finalized: Finalized) -> Result:
+    def _result(self, ids: Sequence[str], answers: Decisions, finalized: Finalized) -> Result:
         return Result(
             ids=list(ids),
             labels=reports.named(self.classes, answers.served),

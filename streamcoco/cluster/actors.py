@@ -21,7 +21,7 @@ from streamcoco.host import HostError, HostStatus, Settings, StreamHost
 from streamcoco.host.errors import StoreError
 from streamcoco.host.sqlite_store import SqliteStore
 from streamcoco.host.store import Page, Saved, Write
-from streamcoco.warmup import warm_up
+from streamcoco.host.warmup import warm_up
 
 logger = logging.getLogger("streamcoco.cluster")
 

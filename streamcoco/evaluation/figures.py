@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from streamcoco.quality.interval import gain_interval
+from streamcoco.engine.quality.interval import gain_interval
 
 Verdict = Literal["gain", "no_gain", "worse", "too_few_labels"]
 

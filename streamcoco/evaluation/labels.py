@@ -7,13 +7,13 @@ from typing import Any
 
 from streamcoco.errors import InputError
 from streamcoco.tables.block import Block
-from streamcoco.tables.cells import as_names
-from streamcoco.tables.columns import Header, count_recognized, listing
-from streamcoco.tables.items import ItemReader, Objects
+from streamcoco.tables.decode.cells import as_names
+from streamcoco.tables.decode.columns import Header, count_recognized, listing
+from streamcoco.tables.decode.items import ItemReader, Objects
+from streamcoco.tables.decode.scores import objects
+from streamcoco.tables.decode.truth import TruthColumn
 from streamcoco.tables.options import Log
-from streamcoco.tables.scores import objects
-from streamcoco.tables.sources import list_files, read_blocks
-from streamcoco.tables.truth import TruthColumn
+from streamcoco.tables.read.sources import list_files, read_blocks
 
 Key = tuple[str | None, str]  # The stream, where the file names it, and the id.
 

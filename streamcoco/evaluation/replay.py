@@ -11,13 +11,13 @@ from streamcoco.evaluation.figures import FeedbackGiven, Figures, judge
 from streamcoco.evaluation.labels import LabelFile
 from streamcoco.evaluation.tally import Tally
 from streamcoco.tables.block import Block
-from streamcoco.tables.cells import as_text
-from streamcoco.tables.columns import Header
-from streamcoco.tables.items import ItemReader, Objects
+from streamcoco.tables.decode.cells import as_text
+from streamcoco.tables.decode.columns import Header
+from streamcoco.tables.decode.items import ItemReader, Objects
+from streamcoco.tables.decode.truth import TruthColumn
 from streamcoco.tables.options import Feedback, Log
 from streamcoco.tables.pipeline import Pipeline
-from streamcoco.tables.sources import Progress, list_files
-from streamcoco.tables.truth import TruthColumn
+from streamcoco.tables.read.sources import Progress, list_files
 
 _QUOTED_CHARACTERS = 200
 
@@ -81,7 +81,7 @@ def replay(
     notes = pipeline.reader.notes() + source.notes()
     if tally.repeats:
         notes.append(f"{tally.repeats:,} of the rows repeat an earlier one, and count once.")
-    streams = [lane.engine.stats() for lane in pipeline.lanes.values()]
+    streams = [batcher.engine.stats() for batcher in pipeline.batchers.values()]
     if held_back := sum(stats.proposed_changes - stats.changed for stats in streams):
         notes.append(f"feedback showed harm, so the guard held back {held_back:,} of the changes.")
     examples = tally.examples()
@@ -100,7 +100,7 @@ def replay(
             share=feedback.share,
             delay=feedback.delay,
             seed=feedback.seed,
-            labels=sum(lane.revealed for lane in pipeline.lanes.values()),
+            labels=sum(batcher.revealed for batcher in pipeline.batchers.values()),
         ),
         classes=tally.recalls(pipeline.schema.classes),
         streams={name: counts.comparison() for name, counts in tally.streams.items()},

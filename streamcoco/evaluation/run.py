@@ -8,8 +8,8 @@ from streamcoco.errors import InputError
 from streamcoco.evaluation.figures import Figures
 from streamcoco.evaluation.replay import replay
 from streamcoco.tables.options import STANDARD_STREAM, Feedback, Log
-from streamcoco.tables.sources import Progress
-from streamcoco.tables.staging import Staging
+from streamcoco.tables.read.sources import Progress
+from streamcoco.tables.write.staging import Staging
 
 
 def run(

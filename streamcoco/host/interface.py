@@ -12,10 +12,10 @@ from streamcoco.results import Calibration, ClassName, Explanation, FeedbackResu
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """The window that a call is for, and what is needed to create it.
+    """The model version that a call is for, and what is needed to create it.
 
     `classes` and `score_kind` may come from the settings instead, and a new model version
-    inherits them from the last one. Where they are given, they must agree with the window's.
+    inherits them from the last one. Where they are given, they must agree with its own.
     """
 
     stream: str = "default"

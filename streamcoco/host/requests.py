@@ -1,4 +1,4 @@
-"""Checks a caller's arguments against one window, before the engine sees them."""
+"""Checks a caller's arguments against one model version, before the engine sees them."""
 
 import time
 from collections.abc import Mapping

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from streamcoco import codec
 from streamcoco.config import shown
+from streamcoco.engine import codec
 from streamcoco.errors import InputError
 from streamcoco.host.errors import CursorExpiredError
 from streamcoco.host.interface import ResultsPage

@@ -6,18 +6,18 @@ from typing import NamedTuple, Protocol
 
 
 class Snapshot(NamedTuple):
-    """A window's whole state. Writing it empties the window's journal. Times are Unix seconds."""
+    """A model version's whole state. Writing it empties its journal. Times are Unix seconds."""
 
     version: str
     data: bytes
     created: float
     saved: float
-    used: float  # When the window last got items.
+    used: float  # When it last got items.
     due: float | None  # When it must be flushed or expired, even if no call comes.
 
 
 class Entry(NamedTuple):
-    """One change to a window since its snapshot."""
+    """One change to a model version since its snapshot."""
 
     version: str
     data: bytes
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 
 
 class Drop(NamedTuple):
-    """Removes a window."""
+    """Removes a model version."""
 
     version: str
 
@@ -59,7 +59,7 @@ class Page:
 class Saved:
     """A stream as it was committed."""
 
-    snapshots: list[Snapshot]  # Oldest window first.
+    snapshots: list[Snapshot]  # Oldest model version first.
     journal: list[Entry]  # In order.
     span: Span
 

@@ -1,4 +1,4 @@
-"""One stream: a window for each model version, and the writes that its last call left to commit.
+"""One stream: an engine for each model version, and the writes that its last call left to commit.
 
 A method changes the engines and notes what the store must learn. `commit` then writes it all at
 once. If anything fails in between, the stream is thrown away and loaded from the store again.
@@ -20,7 +20,7 @@ from streamcoco.host.results_log import oldest_cursor, to_chunk
 from streamcoco.host.settings import Limits, StreamSettings
 from streamcoco.host.status import StreamInfo, VersionInfo
 from streamcoco.host.store import Drop, Saved, Snapshot, Span, Store, Write
-from streamcoco.host.window import Window
+from streamcoco.host.version import ModelVersion
 from streamcoco.inputs.ids import read_ids
 from streamcoco.relabeler import Relabeler
 from streamcoco.results import Calibration, Explanation, FeedbackResult, Finalized
@@ -31,7 +31,7 @@ Refusal = InputError | HostError
 class Stream:
     def __init__(self, name: str, settings: StreamSettings, limits: Limits) -> None:
         self.name = name
-        self.windows: dict[str, Window] = {}
+        self.models: dict[str, ModelVersion] = {}
         self.span = Span()
         self.writes: list[Write] = []
         self._settings = settings
@@ -42,58 +42,58 @@ class Stream:
         for snapshot in saved.snapshots:
             journal = (entry for entry in saved.journal if entry.version == snapshot.version)
             try:
-                window = self.windows[snapshot.version] = Window.restore(snapshot, journal)
+                model = self.models[snapshot.version] = ModelVersion.restore(snapshot, journal)
             except Exception as error:
                 raise StoreDamagedError(
                     f"Stream {self.name!r} cannot be restored: {error} It was left as it is. "
                     "Restore the folder from a backup, or delete the stream."
                 ) from error
-            if window.engine.config.shadow != self._settings.config.shadow:
-                self._apply(window, "shadow", self._settings.config.shadow)
+            if model.engine.config.shadow != self._settings.config.shadow:
+                self._apply(model, "shadow", self._settings.config.shadow)
 
     def relabel(self, requests: Sequence[Request]) -> list[Answer | Refusal]:
         """Answer requests for one model version in one step. Each is refused alone."""
         outcomes: list[Answer | Refusal] = []
         for row, request in enumerate(requests):
-            window = self.windows.get(request.target.model_version)
-            if window is not None:
-                return outcomes + self._step(window, requests[row:])
-            # Only a request that is answered may decide a new window's classes.
+            model = self.models.get(request.target.model_version)
+            if model is not None:
+                return outcomes + self._step(model, requests[row:])
+            # Only a request that is answered may decide a new model version's classes.
             try:
-                window = self._new_window(request.target)
+                model = self._new_model(request.target)
             except InputError as error:
                 outcomes.append(error)
             else:
-                outcomes += self._step(window, [request])
+                outcomes += self._step(model, [request])
         return outcomes
 
-    def _step(self, window: Window, requests: Sequence[Request]) -> list[Answer | Refusal]:
+    def _step(self, model: ModelVersion, requests: Sequence[Request]) -> list[Answer | Refusal]:
         outcomes: dict[int, Answer | Refusal] = {}
         batches: dict[int, Batch] = {}
         for row, request in enumerate(requests):
             try:
-                batches[row] = read_items(window.engine, request)
+                batches[row] = read_items(model.engine, request)
             except (InputError, HostError) as error:
                 outcomes[row] = error
         if batches:
-            step = window.step(list(batches.values()))
+            step = model.step(list(batches.values()))
             for row, outcome in zip(batches, step.outcomes, strict=True):
                 if isinstance(outcome, InputError):
                     outcomes[row] = outcome
                 else:
-                    outcomes[row] = Answer(result=outcome, classes=window.engine.classes)
-                    self._use(window)
+                    outcomes[row] = Answer(result=outcome, classes=model.engine.classes)
+                    self._use(model)
             if step.record is not None:
-                self._journal(window, "step", step.record)
-            self._keep(window, step.finalized)
+                self._journal(model, "step", step.record)
+            self._keep(model, step.finalized)
         return [outcomes[row] for row in range(len(requests))]
 
     def calibrate(self, target: Target, rows: Mapping[str, Any]) -> Calibration:
-        window = self.windows.get(target.model_version) or self._new_window(target)
-        arguments = read_rows(window.engine, target, rows)
-        summary: Calibration = window.apply("calibrate", arguments)
-        self._use(window)
-        self._journal(window, "calibrate", *arguments)
+        model = self.models.get(target.model_version) or self._new_model(target)
+        arguments = read_rows(model.engine, target, rows)
+        summary: Calibration = model.apply("calibrate", arguments)
+        self._use(model)
+        self._journal(model, "calibrate", *arguments)
         return summary
 
     def feedback(
@@ -101,104 +101,104 @@ class Stream:
     ) -> FeedbackResult:
         """`shared` says that other streams get the same call, so unknown ids are not counted."""
         ids = list(read_ids(ids))
-        windows = self._newest_first(version)
-        truths = {window: plain_labels(window.engine, labels, len(ids)) for window in windows}
-        if len(windows) == 1 and not shared:
-            return self._apply(windows[0], "feedback", ids, truths[windows[0]], kind)
+        models = self._newest_first(version)
+        truths = {model: plain_labels(model.engine, labels, len(ids)) for model in models}
+        if len(models) == 1 and not shared:
+            return self._apply(models[0], "feedback", ids, truths[models[0]], kind)
         # An id teaches every version that answered it, and the newest of them reports it.
-        routes: dict[tuple[Window, bool], list[int]] = {}
+        routes: dict[tuple[ModelVersion, bool], list[int]] = {}
         unknown = []
         for row, item in enumerate(ids):
-            knowing = [window for window in windows if window.engine.knows(item)]
+            knowing = [model for model in models if model.engine.knows(item)]
             if not knowing:
                 unknown.append(item)
-                knowing = [] if shared else windows[:1]
-            for window in knowing:
-                routes.setdefault((window, window is knowing[0]), []).append(row)
+                knowing = [] if shared else models[:1]
+            for model in knowing:
+                routes.setdefault((model, model is knowing[0]), []).append(row)
         matched = repeated = 0
-        for (window, reports), rows in routes.items():
-            whole = truths[window]
+        for (model, reports), rows in routes.items():
+            whole = truths[model]
             part = [whole[row] for row in rows] if isinstance(whole, list) else whole[rows]
-            report = self._apply(window, "feedback", [ids[row] for row in rows], part, kind)
+            report = self._apply(model, "feedback", [ids[row] for row in rows], part, kind)
             if reports:
                 matched, repeated = matched + report.matched, repeated + report.repeated
         return FeedbackResult(matched=matched, repeated=repeated, unknown=unknown)
 
     def mark_fallback(self, version: str, ids: Sequence[str]) -> list[str]:
-        """Returns the ids that the window has not seen."""
-        window = self.windows.get(version)
-        return list(ids) if window is None else self._apply(window, "fallback", list(ids))
+        """Returns the ids that the model version has not seen."""
+        model = self.models.get(version)
+        return list(ids) if model is None else self._apply(model, "fallback", list(ids))
 
     def explain(self, item_id: Any, version: str | None) -> Explanation:
         (item,) = read_ids([item_id])
-        windows = self._newest_first(version)
-        if not windows:
+        models = self._newest_first(version)
+        if not models:
             raise InputError(f"id {shown(item)} is not in a window of this stream and version.")
-        knowing = (window for window in windows if window.engine.knows(item))
-        return next(knowing, windows[0]).engine.explain(item)
+        knowing = (model for model in models if model.engine.knows(item))
+        return next(knowing, models[0]).engine.explain(item)
 
     def describe(self) -> StreamInfo:
         return StreamInfo(
             name=self.name,
             versions=tuple(
                 VersionInfo(
-                    model_version=window.version,
-                    classes=window.engine.classes,
-                    config=window.engine.config,
-                    stats=window.engine.stats(),
+                    model_version=model.name,
+                    classes=model.engine.classes,
+                    config=model.engine.config,
+                    stats=model.engine.stats(),
                 )
-                for window in self._newest_first()
+                for model in self._newest_first()
             ),
             oldest_cursor=self.oldest_cursor,
             newest_cursor=self.span.stop,
         )
 
     def flush(self) -> int:
-        return sum(self._flush(window) for window in self.windows.values())
+        return sum(self._flush(model) for model in self.models.values())
 
     def reset(self) -> int:
-        return sum(self._retire(window) for window in list(self.windows.values()))
+        return sum(self._retire(model) for model in list(self.models.values()))
 
     def expire(self, now: float) -> None:
         """Retire replaced versions and flush aged windows that callers have left alone."""
-        for window in list(self.windows.values()):
-            if self._expiry(window) <= now:
-                self._retire(window)
-            elif window.flush_time <= now:
-                self._flush(window)
+        for model in list(self.models.values()):
+            if self._expiry(model) <= now:
+                self._retire(model)
+            elif model.flush_time <= now:
+                self._flush(model)
 
     def commit(self, store: Store) -> bool:
         """Write what is pending, and say whether there was anything."""
-        new = [window for window in self.windows.values() if window.saved is None]
-        snapshots = [self._snapshot(window) for window in new]
+        new = [model for model in self.models.values() if model.saved is None]
+        snapshots = [self._snapshot(model) for model in new]
         if not (self.writes or snapshots):
             return False
         oldest = self.oldest_cursor
         freed = store.commit(self.name, [*self.writes, *snapshots], oldest)
         self.span = Span(oldest, self.span.stop, self.span.nbytes - freed)
         self.writes = []
-        for window, snapshot in zip(new, snapshots, strict=True):
-            window.note_snapshot(snapshot, seconds=0.0)
+        for model, snapshot in zip(new, snapshots, strict=True):
+            model.note_snapshot(snapshot, seconds=0.0)
         return True
 
     def save(self, store: Store, now: float | None = None) -> None:
         """Take the snapshots that are due by `now`; without it, all that a parked stream needs."""
-        for window in self.windows.values():
+        for model in self.models.values():
             if now is None:
                 # A replaced version's expiry is stored with its snapshot.
-                wanted = bool(window.journal_bytes) or self._expiry(window) < math.inf
+                wanted = bool(model.journal_bytes) or self._expiry(model) < math.inf
             else:
-                wanted = window.snapshot_time <= now
+                wanted = model.snapshot_time <= now
             if wanted:
                 start = time.perf_counter()
-                snapshot = self._snapshot(window)
+                snapshot = self._snapshot(model)
                 store.commit(self.name, [snapshot], 0)
-                window.note_snapshot(snapshot, time.perf_counter() - start)
+                model.note_snapshot(snapshot, time.perf_counter() - start)
 
     @property
     def due(self) -> float:
         """When `expire` or `save` will next have work to do."""
-        times = (min(self._due(window), window.snapshot_time) for window in self.windows.values())
+        times = (min(self._due(model), model.snapshot_time) for model in self.models.values())
         return min(times, default=math.inf)
 
     @property
@@ -206,11 +206,11 @@ class Stream:
         return oldest_cursor(self.span, self._limits.max_results)
 
     def nbytes(self, *, with_store: bool) -> int:
-        windows = self.windows.values()
-        stored = self.span.nbytes + sum(w.snapshot_bytes + w.journal_bytes for w in windows)
-        return sum(window.engine.nbytes for window in windows) + (stored if with_store else 0)
+        models = self.models.values()
+        stored = self.span.nbytes + sum(w.snapshot_bytes + w.journal_bytes for w in models)
+        return sum(model.engine.nbytes for model in models) + (stored if with_store else 0)
 
-    def _new_window(self, target: Target) -> Window:
+    def _new_model(self, target: Target) -> ModelVersion:
         classes, config = self._settings.classes, self._settings.config
         for latest in self._newest_first()[:1]:
             classes = latest.engine.classes
@@ -223,51 +223,51 @@ class Stream:
                 "the score columns, or list them in the config file."
             )
         engine = Relabeler(classes if target.classes is None else target.classes, config)
-        return Window(target.model_version, engine)
+        return ModelVersion(target.model_version, engine)
 
-    def _use(self, window: Window) -> None:
-        window.used = time.time()
-        if window.version not in self.windows:
+    def _use(self, model: ModelVersion) -> None:
+        model.used = time.time()
+        if model.name not in self.models:
             for oldest in self._newest_first()[self._limits.max_versions - 1 :]:
                 self._retire(oldest)
-            self.windows[window.version] = window
+            self.models[model.name] = model
 
-    def _newest_first(self, version: str | None = None) -> list[Window]:
-        windows = (w for w in self.windows.values() if version in (None, w.version))
-        return sorted(windows, key=lambda window: window.used, reverse=True)
+    def _newest_first(self, version: str | None = None) -> list[ModelVersion]:
+        models = (w for w in self.models.values() if version in (None, w.name))
+        return sorted(models, key=lambda model: model.used, reverse=True)
 
-    def _expiry(self, window: Window) -> float:
-        replaced = any(other.used > window.used for other in self.windows.values())
-        return window.used + self._limits.version_idle_seconds if replaced else math.inf
+    def _expiry(self, model: ModelVersion) -> float:
+        replaced = any(other.used > model.used for other in self.models.values())
+        return model.used + self._limits.version_idle_seconds if replaced else math.inf
 
-    def _due(self, window: Window) -> float:
-        return min(window.flush_time, self._expiry(window))
+    def _due(self, model: ModelVersion) -> float:
+        return min(model.flush_time, self._expiry(model))
 
-    def _snapshot(self, window: Window) -> Snapshot:
-        return window.snapshot(self._due(window))
+    def _snapshot(self, model: ModelVersion) -> Snapshot:
+        return model.snapshot(self._due(model))
 
-    def _retire(self, window: Window) -> int:
-        count = self._flush(window)
-        del self.windows[window.version]
-        self.writes.append(Drop(window.version))
+    def _retire(self, model: ModelVersion) -> int:
+        count = self._flush(model)
+        del self.models[model.name]
+        self.writes.append(Drop(model.name))
         return count
 
-    def _flush(self, window: Window) -> int:
-        finalized = self._apply(window, "flush")
-        self._keep(window, finalized)
+    def _flush(self, model: ModelVersion) -> int:
+        finalized = self._apply(model, "flush")
+        self._keep(model, finalized)
         return len(finalized)
 
-    def _apply(self, window: Window, name: str, *arguments: Any) -> Any:
-        outcome = window.apply(name, arguments)
-        self._journal(window, name, *arguments)
+    def _apply(self, model: ModelVersion, name: str, *arguments: Any) -> Any:
+        outcome = model.apply(name, arguments)
+        self._journal(model, name, *arguments)
         return outcome
 
-    def _journal(self, window: Window, name: str, *arguments: Any) -> None:
-        if window.saved is not None:  # A new window is stored whole.
-            self.writes.append(window.entry(name, arguments))
+    def _journal(self, model: ModelVersion, name: str, *arguments: Any) -> None:
+        if model.saved is not None:  # A new model version is stored whole.
+            self.writes.append(model.entry(name, arguments))
 
-    def _keep(self, window: Window, finalized: Finalized) -> None:
+    def _keep(self, model: ModelVersion, finalized: Finalized) -> None:
         if len(finalized):
-            chunk = to_chunk(self.span.stop, window.version, finalized)
+            chunk = to_chunk(self.span.stop, model.name, finalized)
             self.writes.append(chunk)
             self.span = Span(self.span.start, chunk.stop, self.span.nbytes + len(chunk.data))

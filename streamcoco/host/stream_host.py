@@ -8,10 +8,10 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from streamcoco.host.board import Board
 from streamcoco.host.calls import Call, CallQueue
 from streamcoco.host.errors import HostError
 from streamcoco.host.front import Front
+from streamcoco.host.meters import Meters
 from streamcoco.host.settings import Settings
 from streamcoco.host.sqlite_store import SqliteStore
 from streamcoco.host.status import HostStatus
@@ -35,40 +35,40 @@ class StreamHost(Front):
         is_folder = state is None or isinstance(state, str | PathLike)
         self._store: Store = SqliteStore(state) if is_folder else state  # type: ignore
         self._queue = CallQueue(settings.limits.max_queue_bytes)
-        self._board = Board()
-        self._writer = Writer(settings, self._store, self._queue, self._board)
+        self._meters = Meters()
+        self._writer = Writer(settings, self._store, self._queue, self._meters)
         self._thread = threading.Thread(target=self._run, name="streamcoco-writer", daemon=True)
         self._thread.start()
 
     def submit(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Future[Any]:
         call = Call(name, stream, arguments)
         if name == "mark_fallback":
-            self._board.count_fallbacks(stream, len(arguments[1]))
+            self._meters.count_fallbacks(stream, len(arguments[1]))
         try:
             self._queue.put(call)
         except HostError as error:
-            self._board.count_refusal(stream, error.code)
+            self._meters.count_refusal(stream, error.code)
             call.future.set_exception(error)
         return call.future
 
     def count_refusal(self, code: str) -> None:
-        self._board.count_refusal("", code)
+        self._meters.count_refusal("", code)
 
     def status(self) -> HostStatus:
         self._writer.publish_if_idle()
         depths = self._queue.depths()
-        refusals, fallbacks = self._board.others()
+        refusals, fallbacks = self._meters.others()
         return HostStatus(
-            streams=self._board.streams(depths),
-            known_streams=len(self._writer.residents),
+            streams=self._meters.streams(depths),
+            known_streams=len(self._writer.cache),
             refusals=refusals,
             fallbacks=fallbacks,
-            dropped_results=self._board.dropped_results,
+            dropped_results=self._meters.dropped_results,
             queued_calls=sum(calls for calls, _ in depths.values()),
             queued_bytes=sum(nbytes for _, nbytes in depths.values()),
             durable=self._store.durable,
-            store_failures=self._board.store_failures,
-            store_healthy=self._board.store_healthy,
+            store_failures=self._meters.store_failures,
+            store_healthy=self._meters.store_healthy,
             ready=not self._queue.closed,
         )
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamcoco.errors import InputError
-from streamcoco.host.board import Board
+from streamcoco.host.cache import StreamCache
 from streamcoco.host.calls import Call, CallQueue, settle
 from streamcoco.host.errors import EngineError, HostError, StoreError, UnknownStreamError, code_of
 from streamcoco.host.interface import Answer, ResultsPage
-from streamcoco.host.residents import Residents
+from streamcoco.host.meters import Meters
 from streamcoco.host.results_log import read_page
 from streamcoco.host.settings import Settings
 from streamcoco.host.store import Store
@@ -31,12 +31,12 @@ _MAX_EARLY_FALLBACKS = 100_000
 
 
 class Writer:
-    def __init__(self, settings: Settings, store: Store, queue: CallQueue, board: Board) -> None:
-        self.residents = Residents(settings, store, board)
+    def __init__(self, settings: Settings, store: Store, queue: CallQueue, meters: Meters) -> None:
+        self.cache = StreamCache(settings, store, meters)
         self._limits = settings.limits
         self._store = store
         self._queue = queue
-        self._board = board
+        self._meters = meters
         # Fallbacks for items that no engine has seen, by stream, version and id.
         self._early_fallbacks = OrderedDict[tuple[str, str, str], None]()
         self._changing = threading.Lock()
@@ -56,14 +56,14 @@ class Writer:
                 break
             behind = self._upkeep()
         with self._changing:
-            self.residents.save_all()
+            self.cache.save_all()
 
     def publish_if_idle(self) -> None:
-        """Bring the board up to date from another thread, unless that would mean waiting."""
+        """Bring the statuses up to date from another thread, unless that would mean waiting."""
         with self._publishing:
             if self._changing.acquire(blocking=False):
                 try:
-                    self.residents.publish()
+                    self.cache.publish()
                 finally:
                     self._changing.release()
 
@@ -84,7 +84,7 @@ class Writer:
         except (InputError, HostError) as error:
             if isinstance(error, StoreError):
                 logger.error("%s", error)
-                self._board.count_store_failure()
+                self._meters.count_store_failure()
             return [error] * len(calls)
         except Exception as error:
             if len(calls) > 1:  # The step was undone. Find the call that caused it.
@@ -99,7 +99,7 @@ class Writer:
 
     def _relabel(self, calls: list[Call]) -> Sequence[Any]:
         requests = [call.arguments[0] for call in calls]
-        with self.residents.changing(calls[0].stream, create=True) as stream:
+        with self.cache.changing(calls[0].stream, create=True) as stream:
             outcomes = stream.relabel(requests)
             marked = []
             for row, outcome in enumerate(outcomes) if self._early_fallbacks else ():
@@ -117,26 +117,26 @@ class Writer:
 
     def _dispatch(self, call: Call) -> Any:
         handlers: dict[str, Callable[..., Any]] = {
-            "streams": lambda _: self.residents.entries(),
+            "streams": lambda _: self.cache.entries(),
             "results": self._results,
             "mark_fallback": self._mark_fallback,
-            "delete": self.residents.delete,
+            "delete": self.cache.delete,
         }
         if call.name in ("reset", "delete"):
             self._forget(call.stream)
         if call.name in handlers:
             return handlers[call.name](call.stream, *call.arguments)
-        with self.residents.changing(call.stream, create=call.name == "calibrate") as stream:
+        with self.cache.changing(call.stream, create=call.name == "calibrate") as stream:
             return getattr(Stream, call.name)(stream, *call.arguments)
 
     def _results(self, name: str, after: int, limit: int) -> ResultsPage:
-        self.residents.require(name)
+        self.cache.require(name)
         return read_page(self._store, name, after, limit, self._limits.max_results)
 
     def _mark_fallback(self, name: str, version: str, ids: Sequence[str]) -> None:
         unseen, failure = ids, None
         try:
-            with self.residents.changing(name) as stream:
+            with self.cache.changing(name) as stream:
                 unseen = stream.mark_fallback(version, ids)
         except UnknownStreamError:
             pass
@@ -152,20 +152,20 @@ class Writer:
     def _forget(self, name: str) -> None:
         for key in [key for key in self._early_fallbacks if key[0] == name]:
             del self._early_fallbacks[key]
-        if meter := self._board.meter(name):
+        if meter := self._meters.meter(name):
             meter.forget_changes()
 
     def _count(self, calls: list[Call], outcomes: Sequence[Any], started: float) -> None:
         first = calls[0]
         for outcome in outcomes:
             if isinstance(outcome, Exception):
-                self._board.count_refusal(first.stream, code_of(outcome))
-        meter = self._board.meter(first.stream)
+                self._meters.count_refusal(first.stream, code_of(outcome))
+        meter = self._meters.meter(first.stream)
         if meter is None:
             return
         meter.requests[first.name] += len(calls)
         # Polling for results must not keep an idle stream in memory.
-        self.residents.touch(first.stream, used=first.name != "results")
+        self.cache.touch(first.stream, used=first.name != "results")
         engine, store = self._engine_done - started, time.perf_counter() - self._engine_done
         for call, outcome in zip(calls, outcomes, strict=True):
             if isinstance(outcome, Answer):
@@ -174,21 +174,21 @@ class Writer:
 
     def _upkeep(self) -> bool:
         """Do one piece of upkeep, if any is due, and say whether there may be more."""
-        name = self.residents.needs_upkeep()
+        name = self.cache.needs_upkeep()
         start = time.perf_counter()
         if start >= self._next_publish:
             with self._publishing:
-                self.residents.publish()
+                self.cache.publish()
             cost = time.perf_counter() - start
             self._next_publish = start + max(_PUBLISH_SECONDS, cost / _PUBLISH_SHARE)
         if name is None:
             return False
         # No status can be made during a snapshot, so the one that callers see is made first.
         with self._publishing:
-            self.residents.publish()
+            self.cache.publish()
             self._changing.acquire()
         try:
-            self.residents.tend(name)
+            self.cache.tend(name)
         finally:
             self._changing.release()
         return True

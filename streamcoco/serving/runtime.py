@@ -10,11 +10,11 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from streamcoco.errors import InputError
 from streamcoco.host import Host, Settings, StreamHost, check_store, load_settings
+from streamcoco.host.warmup import warm_up
 from streamcoco.metrics import HostCollector, ServingMetrics
 from streamcoco.serving import arrow_body, environment
 from streamcoco.serving.dashboard import Dashboard
 from streamcoco.serving.lifetime import end_with_parent
-from streamcoco.warmup import warm_up
 
 
 class Runtime(ABC):

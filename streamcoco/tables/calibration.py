@@ -7,14 +7,14 @@ import numpy as np
 
 from streamcoco.errors import InputError
 from streamcoco.relabeler import Relabeler
+from streamcoco.tables.batcher import labels_for_engine
 from streamcoco.tables.block import Block
-from streamcoco.tables.cells import as_names
-from streamcoco.tables.columns import Header, count_recognized, listing
-from streamcoco.tables.items import ItemReader, Items, Schema, by_stream
-from streamcoco.tables.lane import labels_for_engine
+from streamcoco.tables.decode.cells import as_names
+from streamcoco.tables.decode.columns import Header, count_recognized, listing
+from streamcoco.tables.decode.items import ItemReader, Items, Schema, by_stream
+from streamcoco.tables.decode.refusals import locate
 from streamcoco.tables.options import Log
-from streamcoco.tables.refusals import locate
-from streamcoco.tables.sources import list_files, read_blocks
+from streamcoco.tables.read.sources import list_files, read_blocks
 
 
 class Calibration:

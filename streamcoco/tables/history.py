@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcoco.tables.scores import objects
+from streamcoco.tables.decode.scores import objects
 
 Fields = dict[str, NDArray[Any]]  # Some fields of `backlog.ANSWER`, for n rows.
 

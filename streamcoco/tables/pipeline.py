@@ -16,16 +16,16 @@ from streamcoco.errors import InputError
 from streamcoco.relabeler import Relabeler
 from streamcoco.tables.background import Ahead
 from streamcoco.tables.backlog import Answered, Backlog
+from streamcoco.tables.batcher import StreamBatcher
 from streamcoco.tables.block import Block, Pause
 from streamcoco.tables.calibration import Calibration
-from streamcoco.tables.columns import count_recognized, listing
-from streamcoco.tables.items import ItemReader, Items, Objects, Schema, by_stream
-from streamcoco.tables.lane import Lane
+from streamcoco.tables.decode.columns import count_recognized, listing
+from streamcoco.tables.decode.items import ItemReader, Items, Objects, Schema, by_stream
+from streamcoco.tables.decode.refusals import in_flag_terms
+from streamcoco.tables.decode.scores import classes_named_in, named_scores
 from streamcoco.tables.names import ClassNames
 from streamcoco.tables.options import Feedback, Log
-from streamcoco.tables.refusals import in_flag_terms
-from streamcoco.tables.scores import classes_named_in, named_scores
-from streamcoco.tables.sources import Progress, is_pipe, read_blocks
+from streamcoco.tables.read.sources import Progress, is_pipe, read_blocks
 
 MAX_STREAMS = 10_000
 # A quiet stream would hold up all later rows. So at every multiple of this many rows of input,
@@ -63,7 +63,7 @@ class Pipeline:
         schema: Schema | None = None,
     ) -> None:
         """`config` and `schema` come from a saved state."""
-        self.lanes: dict[str, Lane] = {}
+        self.batchers: dict[str, StreamBatcher] = {}
         self.config = config or make_config(log)
         if feedback.delay + 2 * log.batch_size > self.config.horizon and not config:
             self.config = make_config(log, horizon=feedback.delay + 2 * log.batch_size)
@@ -81,17 +81,17 @@ class Pipeline:
         self._read = partial(
             read_blocks, syntax=log.syntax, recognize=partial(count_recognized, log.columns)
         )
-        self._new_lane = partial(
-            Lane,
+        self._new_batcher = partial(
+            StreamBatcher,
             backlog=self._backlog,
             batch_size=log.batch_size,
             finalize=finalize,
             feedback=feedback,
         )
 
-    def adopt(self, name: str, engine: Relabeler) -> Lane:
-        self.lanes[name] = self._new_lane(engine)
-        return self.lanes[name]
+    def adopt(self, name: str, engine: Relabeler) -> StreamBatcher:
+        self.batchers[name] = self._new_batcher(engine)
+        return self.batchers[name]
 
     def run(
         self,
@@ -119,16 +119,16 @@ class Pipeline:
         if len(part.positions):
             self._backlog.add(part.kept, part.positions)
         for name, items in part.streams:
-            (self.lanes.get(name) or self._start(name, items)).add(items)
+            (self.batchers.get(name) or self._start(name, items)).add(items)
         if part.end % PATIENCE_ROWS == 0:
             self._settle(before=part.end - PATIENCE_ROWS)
 
     def _settle(self, before: float = np.inf) -> None:
-        for lane in self.lanes.values():
-            lane.settle(before)
+        for batcher in self.batchers.values():
+            batcher.settle(before)
 
-    def _start(self, name: str, items: Items) -> Lane:
-        if len(self.lanes) == MAX_STREAMS:
+    def _start(self, name: str, items: Items) -> StreamBatcher:
+        if len(self.batchers) == MAX_STREAMS:
             raise InputError(
                 f"{items.place(0)}: a run may have at most {MAX_STREAMS:,} streams. Check that "
                 "--stream names the right column, or split the input."

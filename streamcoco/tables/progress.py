@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import Progress as Bar
 from rich.progress import TimeElapsedColumn
 
-from streamcoco.tables.sources import Progress
+from streamcoco.tables.read.sources import Progress
 
 
 @contextmanager

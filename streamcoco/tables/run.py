@@ -12,13 +12,13 @@ from streamcoco.errors import InputError
 from streamcoco.tables import state
 from streamcoco.tables.background import behind
 from streamcoco.tables.block import Block
-from streamcoco.tables.items import ItemReader, Objects
+from streamcoco.tables.decode.items import ItemReader, Objects
+from streamcoco.tables.decode.truth import TruthColumn
 from streamcoco.tables.options import Feedback, RelabelOptions, Summary
-from streamcoco.tables.output import Output, require_writable_format, stated_format
 from streamcoco.tables.pipeline import Pipeline
-from streamcoco.tables.sources import Progress, format_by_name, is_pipe, list_files
-from streamcoco.tables.staging import Staging
-from streamcoco.tables.truth import TruthColumn
+from streamcoco.tables.read.sources import Progress, format_by_name, is_pipe, list_files
+from streamcoco.tables.write.output import Output, require_writable_format, stated_format
+from streamcoco.tables.write.staging import Staging
 
 _MAX_WAIT_SECONDS = 1.0
 _MAX_WAIT_SECONDS_ON_ARRIVAL = 0.1

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 from streamcoco.config import Config, shown
 from streamcoco.errors import InputError
 from streamcoco.relabeler import Relabeler
-from streamcoco.tables.columns import listing
-from streamcoco.tables.items import Schema
+from streamcoco.tables.decode.columns import listing
+from streamcoco.tables.decode.items import Schema
 from streamcoco.tables.options import SETTING_FLAGS, Feedback, Log
 from streamcoco.tables.pipeline import Pipeline
 
@@ -32,13 +32,13 @@ def save(pipeline: Pipeline, file: BinaryIO) -> None:
         "config": pipeline.config.to_dict(),
         "stream_column": pipeline.reader.columns.stream is not None,
         "schema": asdict(pipeline.schema),
-        "streams": list(pipeline.lanes),
+        "streams": list(pipeline.batchers),
     }
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("manifest.json", json.dumps(manifest))
-        for index, lane in enumerate(pipeline.lanes.values()):
-            archive.writestr(f"{index}.engine", lane.engine.to_bytes(), zipfile.ZIP_STORED)
-            archive.writestr(f"{index}.history.json", json.dumps(lane.history.to_plain()))
+        for index, batcher in enumerate(pipeline.batchers.values()):
+            archive.writestr(f"{index}.engine", batcher.engine.to_bytes(), zipfile.ZIP_STORED)
+            archive.writestr(f"{index}.history.json", json.dumps(batcher.history.to_plain()))
 
 
 def resume(
@@ -57,8 +57,10 @@ def resume(
                 log, files, finalize=finalize, feedback=feedback, config=config, schema=schema
             )
             for index, name in enumerate(manifest["streams"]):
-                lane = pipeline.adopt(name, Relabeler.from_bytes(archive.read(f"{index}.engine")))
-                lane.history.restore(json.loads(archive.read(f"{index}.history.json")))
+                batcher = pipeline.adopt(
+                    name, Relabeler.from_bytes(archive.read(f"{index}.engine"))
+                )
+                batcher.history.restore(json.loads(archive.read(f"{index}.history.json")))
             return pipeline
     except InputError as error:
         raise InputError(f"--state {path}: {error}") from None

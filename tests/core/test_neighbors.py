@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from streamcoco import codec
 from streamcoco.core.neighbors import NeighborGraph
+from streamcoco.engine import codec
 
 
 def squared_distances(points):

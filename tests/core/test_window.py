@@ -5,8 +5,8 @@ from collections import deque
 import numpy as np
 import pytest
 
-from streamcoco import codec
 from streamcoco.core.window import Window
+from streamcoco.engine import codec
 
 
 def reloaded(window):

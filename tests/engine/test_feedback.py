@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from streamcoco import FeedbackResult, Relabeler
-from streamcoco.quality.accuracy import ROLLING_SAMPLES
-from streamcoco.quality.interval import gain_interval
+from streamcoco.engine.quality.accuracy import ROLLING_SAMPLES
+from streamcoco.engine.quality.interval import gain_interval
 from tests.support.data import blobs, digits
 from tests.support.streams import ids, push, relabeler_for
 

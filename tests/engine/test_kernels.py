@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamcoco.core.neighbors import NeighborGraph
-from streamcoco.evidence import graphs, order, recent
+from streamcoco.engine.evidence import graphs, order, recent
 
 pytestmark = pytest.mark.parametrize("seed", range(5))
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.kernel_ridge import KernelRidge
 
-from streamcoco.evidence import regression
+from streamcoco.engine.evidence import regression
 from tests.support.data import blobs
 from tests.support.streams import ids, push, relabeler_for
 
@@ -13,11 +13,11 @@ from tests.support.streams import ids, push, relabeler_for
 def parts_of(relabeler):
     engine = relabeler._stream.engine
     [source] = (each for each in engine.sources if each.name == "examples")
-    return source, engine._atlas
+    return source, engine._example_index
 
 
-def gram_of(source, atlas):
-    points = atlas.points[: len(atlas.examples)]
+def gram_of(source, index):
+    points = index.points[: len(index.examples)]
     distances = cdist(points, points, "sqeuclidean") / source._width
     return (np.exp(-distances) + np.exp(-distances / 4)) / 2
 
@@ -31,12 +31,12 @@ def test_each_hold_out_row_is_judged_as_if_it_were_left_out(seed):
     held = blobs(seed=seed)[:40]
     relabeler = relabeler_for(held)
     relabeler.calibrate(held.scores, held.labels, features=held.features)
-    source, atlas = parts_of(relabeler)
-    items = source.scene.outsiders(atlas.examples.rows.read(rows := np.arange(40)))
+    source, index = parts_of(relabeler)
+    items = source.scene.outsiders(index.examples.rows.read(rows := np.arange(40)))
     items.own_examples = rows
-    found = source.support(items) - regression.ANCHOR * (atlas.opinions(items) - 0.5)
+    found = source.support(items) - regression.ANCHOR * (index.opinions(items) - 0.5)
 
-    gram, targets = gram_of(source, atlas), source._targets()
+    gram, targets = gram_of(source, index), source._targets()
     for row in rows:
         rest = rows != row
         expected = ridge(gram[rest][:, rest], targets[rest]).predict(gram[[row]][:, rest])
@@ -51,11 +51,11 @@ def test_block_updates_fit_the_new_labels_and_approach_a_full_solve(seed):
     relabeler.feedback(ids(0, 400), stream[:400].labels)
     for row in range(400, 560, 4):
         relabeler.feedback(ids(row, row + 4), stream[row : row + 4].labels)
-    source, atlas = parts_of(relabeler)
+    source, index = parts_of(relabeler)
     assert source._solved == 400
 
-    gram, targets = gram_of(source, atlas), source._targets()
-    coefficients = atlas.coefficients[:560]
+    gram, targets = gram_of(source, index), source._targets()
+    coefficients = index.coefficients[:560]
     fitted = gram @ coefficients
     np.testing.assert_allclose(
         (fitted + regression.RIDGE * coefficients)[-4:], targets[-4:], atol=0.01

@@ -5,7 +5,7 @@ import random
 import threading
 import time
 
-from streamcoco.host import StreamHost, window
+from streamcoco.host import StreamHost, version
 from tests.support.hosts import PATIENCE, facts, ids, play, relabel, results, settings, stats
 
 CALLS = 120
@@ -13,7 +13,7 @@ CLIENTS = 8
 
 
 def snapshot_often():
-    window._MIN_JOURNAL_BYTES, window._JOURNAL_BYTES_RATIO = 20_000, 0
+    version._MIN_JOURNAL_BYTES, version._JOURNAL_BYTES_RATIO = 20_000, 0
 
 
 def play_in_order(folder, first, pipe):

@@ -9,7 +9,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from streamcoco.host import Target, check_store, window
+from streamcoco.host import Target, check_store, version
 from streamcoco.host.errors import (
     StoreDamagedError,
     StoreError,
@@ -79,8 +79,8 @@ def test_every_kind_of_call_is_replayed_from_the_journal(start, tmp_path, multil
 
 
 def test_snapshots_keep_the_journal_and_the_file_bounded(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(window, "_MIN_JOURNAL_BYTES", 0)
-    monkeypatch.setattr(window, "_JOURNAL_BYTES_RATIO", 0.5)
+    monkeypatch.setattr(version, "_MIN_JOURNAL_BYTES", 0)
+    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.5)
     host = start(tmp_path, horizon=100)
     journal = []
     for number in range(150):

@@ -1,6 +1,6 @@
 """Loaded once by the fork server, so that each process to be killed starts at once."""
 
 import tests.host.test_kills  # noqa: F401
-from streamcoco.warmup import warm_up
+from streamcoco.host.warmup import warm_up
 
 warm_up()

@@ -10,8 +10,8 @@ import httpx
 import pytest
 import yaml
 
+from streamcoco.engine.quality.interval import gain_interval
 from streamcoco.metrics import catalog
-from streamcoco.quality.interval import gain_interval
 from tests.support.data import digits
 from tests.support.monitoring import (
     DASHBOARDS,

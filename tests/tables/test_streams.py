@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 from streamcoco import Config
-from streamcoco.tables import lines, pipeline, spool
+from streamcoco.tables import pipeline, spool
 from streamcoco.tables.options import Columns, Log, RelabelOptions
+from streamcoco.tables.read import lines
 from streamcoco.tables.run import run
 from tests.support.data import blobs
 from tests.tables.logs import answers, engine_answers, load, refusal, relabel, save, table_of

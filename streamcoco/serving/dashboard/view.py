@@ -3,8 +3,8 @@
 import heapq
 from typing import Any
 
+from streamcoco.engine.quality.interval import gain_interval
 from streamcoco.host.status import Change, StreamStatus
-from streamcoco.quality.interval import gain_interval
 from streamcoco.results import Label
 from streamcoco.stats import Stats
 

@@ -1,0 +1,54 @@
+"""Label proportions: a multiplier for each class, which steers its share toward a target."""
+
+import numpy as np
+
+from streamcoco.core.arrays import Floats
+from streamcoco.core.multipliers import Multipliers
+from streamcoco.engine.evidence.source import Items, Scene, Source
+
+UNDO = 0.1  # Of the shift in shares that smoothing causes, when nothing better is known.
+
+
+class Proportions(Source):
+    STATE = ("multipliers",)
+    name = "proportions"
+    spread = 0.3
+
+    def __init__(self, scene: Scene, shares: Floats | None) -> None:
+        super().__init__(scene)
+        self._shares = shares
+        self.multipliers = Multipliers(scene.labeling.classes)
+
+    def prior(self) -> float:
+        return 1.0
+
+    def target(self) -> Floats:
+        """The shares that were given, or else the model's own, corrected by feedback."""
+        scene = self.scene
+        if self._shares is not None:
+            return self._shares
+        if scene.sample.shift is None:
+            return scene.mix.usual
+        shares = (scene.mix.usual + scene.sample.shift).clip(0, 1)
+        return shares if scene.labeling.multilabel else shares / shares.sum()
+
+    def support(self, items: Items) -> Floats:
+        return -self.multipliers.values.astype(np.float32)[None]
+
+    def learn(self, recent: Items) -> None:
+        scene, labeling, count = self.scene, self.scene.labeling, len(recent)
+        beliefs = scene.beliefs[recent.slots]
+        believed = beliefs.sum(axis=0).astype(np.float64)
+        response = np.maximum(believed - np.einsum("nc,nc->c", beliefs, beliefs), 0)
+        given = labeling.counts(scene.labels[recent.slots])
+        if self._shares is None and scene.sample.shift is None:
+            smoothed = given - labeling.counts(labeling.choose(beliefs)[0])
+            undone = UNDO * (1 - scene.burstiness) * smoothed  # In a burst, the shift is right.
+            # ξ goes to what would undo that, and does not build on itself.
+            self.multipliers.step(undone - response * self.multipliers.values, response, count)
+        else:
+            # A class that is often second is rightly given less than its share. So it is short
+            # only if both its labels and its probabilities fall short.
+            target = self.target()
+            excesses = np.array([given, believed]) - count * target
+            self.multipliers.step(excesses, response, count, count * target * (1 - target))

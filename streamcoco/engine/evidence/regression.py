@@ -1,0 +1,134 @@
+"""What the labelled examples say: kernel ridge regression that starts from the model's opinion.
+
+An item's estimate is its opinion times `ANCHOR`, plus Σ_j α_j k(item, example j). The coefficients
+solve (K + RIDGE · I) α = what the opinions leave unexplained. They are solved in full only now and
+then. In between, each new label corrects α in a small block of the examples around it.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.compiled import kernel
+from streamcoco.engine.evidence.example_index import ExampleIndex
+from streamcoco.engine.evidence.source import Items, Scene, Source
+
+WEIGHT = 4.0
+FEW = 200  # With this many examples, it has half of that weight.
+ANCHOR = 0.5  # The say of the model's opinion in an estimate.
+LEFT = 0.7  # The share of an example's opinion that the coefficients need not explain.
+WIDTH = 1.0  # In typical squared distances from an example to its `_RANK`-th nearest.
+RIDGE = 0.1
+_RANK = 10
+_BLOCK = 64  # Examples corrected for a call's labels, and 4 more for each label.
+_GROWTH = 1.5  # A full solve is due when the examples have grown by this factor,
+_STALE = 0.2  # or when the say of hold-out rows or of feedback has moved this much.
+
+
+class Regression(Source):
+    STATE = ("_width", "_solved", "_epoch", "_says")
+    name = "examples"
+    spread = 2.5
+
+    def __init__(self, scene: Scene, index: ExampleIndex) -> None:
+        super().__init__(scene)
+        self._index = index
+        self._width = 1.0
+        self._solved = 0  # The count of examples, the epoch and the says at the last full solve.
+        self._epoch = 0
+        self._says: Floats = np.zeros(2)
+
+    def prior(self) -> float:
+        """Hold-out rows that lie far from the stream earn no weight until feedback backs them."""
+        index = self._index
+        count = len(index.examples) - (1 - index.likeness) * len(index.examples.held_out())
+        return WEIGHT * count / (count + FEW)
+
+    def support(self, items: Items) -> Floats | None:
+        index = self._index
+        if not (count := len(index.examples)):
+            return None
+        if (own := items.own_examples) is None:
+            likeness = self._likeness(index.products(items), items.squares[-1])
+            estimates = likeness @ index.coefficients[:count]
+        else:  # What each would get if it were left out, in closed form.
+            inverse_factor, _ = linalg.lapack.strtri(self._solve(), lower=True)
+            precisions = np.square(inverse_factor).sum(axis=0)
+            estimates = self._targets()[own] - index.coefficients[own] / precisions[own, None]
+        estimates += np.float32(ANCHOR) * (index.opinions(items) - np.float32(0.5))
+        return estimates
+
+    def observe(self, count: int) -> None:
+        if len(self._index.examples) and self._epoch != self.scene.spaces[-1].epoch:
+            self._solve()
+
+    def tune(self, recent: Items) -> None:
+        if len(self._index.examples) and np.abs(self._says_now() - self._says).max() > _STALE:
+            self._solve()
+
+    def study(self, slots: Ints) -> None:
+        index, count = self._index, len(self._index.examples)
+        size = _BLOCK + 4 * len(slots)
+        if count >= _GROWTH * self._solved or 2 * size >= count:
+            self._solve()
+            return
+        points, squares = index.points[:count], index.squares[:count]
+        nearness = self._likeness(points[slots] @ points.T, squares[slots]).max(axis=0)
+        nearness[slots] = np.inf
+        block = np.argsort(-nearness, kind="stable")[:size]
+        rows = self._likeness(points[block] @ points.T, squares[block])
+        rows[np.arange(size), block] = 1 + RIDGE
+        unexplained = self._targets()[block] - rows @ index.coefficients[:count]
+        index.coefficients[block] += np.linalg.solve(rows[:, block], unexplained)
+
+    def _solve(self) -> Floats:
+        """Choose the kernel's width, and solve for every coefficient. Returns Cholesky's factor."""
+        index, count = self._index, len(self._index.examples)
+        points, squares = index.points[:count], index.squares[:count]
+        products = points @ points.T
+        probes, rank = slice(None, None, 1 + count // 256), min(_RANK, count - 1)
+        distances = squares[probes, None] + squares - 2 * products[probes]
+        self._width = WIDTH * max(float(np.median(np.partition(distances, rank)[:, rank])), 1e-3)
+        gram = self._likeness(products, squares)
+        np.fill_diagonal(gram, 1 + RIDGE)
+        factor = linalg.cholesky(gram, lower=True)
+        index.coefficients[:count] = linalg.cho_solve((factor, True), self._targets())
+        self._solved, self._epoch, self._says = count, self.scene.spaces[-1].epoch, self._says_now()
+        return factor
+
+    def _says_now(self) -> Floats:
+        return np.array([self._index.coverage, self.scene.sample.fairness])
+
+    def _targets(self) -> Floats:
+        """Truths less `LEFT` of each opinion, with the mean opinion in place of the rest."""
+        index, labeling = self._index, self.scene.labeling
+        truths = index.examples.truths[: len(index.examples)]
+        residuals = index.residuals[: len(truths)]
+        opinions = labeling.spread(truths) - residuals
+        says = (index.says() * labeling.is_class(truths)).astype(np.float32)
+        return (residuals + (1 - LEFT) * (opinions - opinions.mean(axis=0))) * says[:, None]
+
+    def _likeness(self, products: Floats, squares: Floats) -> Floats:
+        """k: the mean of a Gaussian of the chosen width and one that is four times as wide."""
+        wide = _exponents(products, squares, self._index.squares, 4 * self._width)
+        _add_narrow(np.exp(wide, out=wide).ravel())
+        return wide
+
+
+@kernel
+def _exponents(products: Floats, squares: Floats, others: Floats, width: float) -> Floats:
+    """−d² / width. Lengths count a little extra, which outweighs rounding and keeps K positive."""
+    exponents, scale = np.empty_like(products), np.float32(-1 / width)
+    for row in range(len(products)):
+        for column in range(products.shape[1]):
+            lengths = (squares[row] + others[column]) * np.float32(1.0001)
+            distance = lengths - np.float32(2) * products[row, column]
+            exponents[row, column] = max(distance * scale, np.float32(-15))
+    return exponents
+
+
+@kernel
+def _add_narrow(wide: Floats) -> None:
+    for at in range(len(wide)):
+        square = wide[at] * wide[at]
+        wide[at] = (wide[at] + square * square) * np.float32(0.5)

@@ -1,0 +1,121 @@
+"""Checking requests against a stream's state, and merging what is new in them into one batch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from streamcoco.config import shown
+from streamcoco.core.arrays import Ints
+from streamcoco.core.batch import Batch, Layout
+from streamcoco.core.window import Window
+from streamcoco.engine.quality.ledger import Ledger
+from streamcoco.errors import InputError
+
+
+class RetryFilter:
+    """The requests of one step. It changes nothing in the stream."""
+
+    def __init__(self, window: Window, ledger: Ledger, layout: Layout | None) -> None:
+        self._window = window
+        self._ledger = ledger
+        self._layout = layout
+        self._new: list[Batch] = []
+        self._rows: dict[str, int] = {}  # Of the merged batch.
+        self._digests: list[int] = []
+        self.retried: list[int] = []  # Sequence numbers of items that earlier steps answered.
+
+    def accept(self, batch: Batch) -> tuple[Sequence[str], slice | Ints]:
+        """Take one request or refuse it whole. Returns its ids, and where its answers will be.
+
+        That is a row of the merged batch, or ~i for `retried[i]`.
+        """
+        start = len(self._rows)
+        if not len(batch):
+            return (), slice(0, 0)
+        check_layout(self._layout, batch.layout)
+        if self._window.max_age is not None and batch.timestamps is None:
+            raise InputError(
+                "timestamps: this stream has max_age_seconds, so every item needs its time in "
+                "seconds. Send timestamps, or leave max_age_seconds unset."
+            )
+        ids = batch.ids or self._make_ids(len(batch))
+        places: slice | Ints = slice(start, start + len(batch))
+        if batch.ids is None:
+            batch = batch.with_ids(ids)
+        elif self._window.may_know(ids) or not self._rows.keys().isdisjoint(ids):
+            places = self._place(batch, ids)
+            batch = batch.take(np.flatnonzero(places >= start))
+        if len(batch):
+            self._layout = batch.layout
+            self._new.append(batch)
+            self._rows.update(zip(batch.ids or (), range(start, start + len(batch)), strict=True))
+            self._digests += batch.digests.tolist()
+        return ids, places
+
+    def merged(self) -> Batch | None:
+        """The new items, with each link between two of them on the later one."""
+        if not self._new:
+            return None
+        batch = Batch.join(self._new)
+        if batch.links is None or batch.ids is None:
+            return batch
+        links: list[list[str]] = [[] for _ in batch.ids]
+        for row, (item_id, targets) in enumerate(zip(batch.ids, batch.links, strict=True)):
+            for target in targets:
+                if (later := self._rows.get(target, -1)) > row:
+                    links[later].append(item_id)
+                else:
+                    links[row].append(target)
+        return replace(batch, links=tuple(map(tuple, links)))
+
+    def _make_ids(self, count: int) -> tuple[str, ...]:
+        start, prefix = self._window.end + len(self._rows), "auto-"
+        while True:
+            ids = tuple([f"{prefix}{number}" for number in range(start, start + count)])
+            if not self._window.may_know(ids) and self._rows.keys().isdisjoint(ids):
+                return ids
+            prefix += "-"  # A caller has used one of them.
+
+    def _place(self, batch: Batch, ids: Sequence[str]) -> Ints:
+        retried: list[int] = []
+        places, next_row = [], len(self._rows)
+        for item_id, digest in zip(ids, batch.digests.tolist(), strict=True):
+            if (row := self._rows.get(item_id)) is not None:
+                first_digest = self._digests[row]
+            elif (sequence := self._window.sequence(item_id)) is not None:
+                first_digest = int(self._ledger.digests[sequence % self._ledger.capacity])
+                row = ~(len(self.retried) + len(retried))
+                retried.append(sequence)
+            else:
+                first_digest, row, next_row = digest, next_row, next_row + 1
+            if digest != first_digest:
+                raise InputError(
+                    f"ids: {shown(item_id)} was sent before with other content. Send a retry "
+                    "unchanged, and give a new item a new id."
+                )
+            places.append(row)
+        self.retried += retried
+        return np.array(places, np.int64)
+
+
+def check_layout(fixed: Layout | None, given: Layout) -> None:
+    """Refuse inputs that differ from those of the stream's first call."""
+    if fixed is None or fixed == given:
+        return
+    name, expected, got = next(
+        entry for entry in zip(Layout._fields, fixed, given, strict=True) if entry[1] != entry[2]
+    )
+    raise InputError(
+        f"{name}: this stream's first call had {_described(expected)}, and this one has "
+        f"{_described(got)}. Send the same inputs in every call. For a new model, start a new "
+        "stream (a new Relabeler), or in the service send a new model_version."
+    )
+
+
+def _described(width: object) -> str:
+    if width is None or width is False:
+        return "none"
+    if width is True:
+        return "them"
+    return "named values" if width == "named" else f"{width} columns"

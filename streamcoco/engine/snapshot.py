@@ -1,0 +1,79 @@
+"""The saved form of a stream.
+
+    "streamcoco\\n" | format version (uint32) | XXH3-64 of the body | body (see `codec`)
+
+The body keeps facts apart from derived state. Facts (settings, items, answers, labels, counts) are
+read by every later version. Derived state (graphs, weights, multipliers) is stamped with the
+engine's revision, and another revision rebuilds it from the facts.
+"""
+
+import struct
+from typing import Any
+
+import xxhash
+
+from streamcoco.core.archive import Rows
+from streamcoco.core.batch import Layout
+from streamcoco.core.state import Tree
+from streamcoco.engine import codec
+from streamcoco.engine.stream import StreamState
+from streamcoco.errors import InputError
+
+FORMAT_VERSION = 1
+ENGINE_REVISION = 1  # Raise it with any change to the meaning or shape of the derived state.
+
+_MAGIC = b"streamcoco\n"
+_HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ")
+
+
+def dump(classes: tuple[Any, ...], stream: StreamState) -> bytes:
+    items, engine = stream.window.end, stream.engine
+    facts = {
+        "classes": classes,
+        "config": stream.config.to_dict(),
+        "window_size": stream.window.size,
+        "window": stream.window.export(items),
+        "monitor": stream.monitor.export(items),
+        "layout": stream.layout,
+    }
+    derived = None
+    if engine is not None:
+        facts["items"] = engine.archive.export(items)
+        facts["examples"] = engine.examples.export(items)
+        facts["links"] = engine.scene.links.export(items)
+        derived = engine.export(items)
+    body = codec.pack({"facts": facts, "revision": ENGINE_REVISION, "derived": derived})
+    return _HEADER.pack(_MAGIC, FORMAT_VERSION, xxhash.xxh3_64_intdigest(body)) + body
+
+
+def parse(data: bytes) -> Tree:
+    if len(data) < _HEADER.size or not data.startswith(_MAGIC):
+        raise InputError("This is not a saved streamcoco stream. Give a file that save() wrote.")
+    _, version, checksum = _HEADER.unpack_from(data)
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"This stream was saved in format {version} by a newer streamcoco, and this one reads "
+            f"formats up to {FORMAT_VERSION}. Upgrade streamcoco."
+        )
+    body = memoryview(data)[_HEADER.size :]
+    if xxhash.xxh3_64_intdigest(body) != checksum:
+        raise InputError("This saved stream is damaged: its checksum is wrong. Restore a backup.")
+    return codec.unpack(body)
+
+
+def restore(stream: StreamState, tree: Tree) -> None:
+    """Fill a new stream, built from the saved classes and config."""
+    facts = tree["facts"]
+    items = facts["window"]["end"]
+    stream.window.restore(facts["window"], items)
+    stream.monitor.restore(facts["monitor"], items)
+    if facts["layout"] is None:
+        return
+    engine = stream.start(Layout(*facts["layout"]), Rows(**facts["items"]))
+    engine.archive.restore(facts["items"], items)
+    engine.examples.restore(facts["examples"], items)
+    engine.scene.links.restore(facts["links"], items)
+    if tree["revision"] == ENGINE_REVISION:
+        engine.restore(tree["derived"], items)
+    else:
+        stream.rebuild()

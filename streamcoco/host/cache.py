@@ -1,0 +1,230 @@
+"""Which streams exist, which of them are in memory, and when each needs attention."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from streamcoco.errors import InputError
+from streamcoco.host.errors import (
+    StoreError,
+    StreamMismatchError,
+    TooManyStreamsError,
+    UnknownStreamError,
+)
+from streamcoco.host.meters import Meters
+from streamcoco.host.settings import Settings
+from streamcoco.host.status import StreamEntry
+from streamcoco.host.store import Span, Store
+from streamcoco.host.stream import Stream
+
+logger = logging.getLogger("streamcoco.host")
+
+_RETRY_SECONDS = 5.0  # After upkeep fails, as on a full disk.
+_RESULTS_SHARE = 0.25  # Of max_resident_bytes, for the results of streams finalized in memory.
+
+
+class StreamCache:
+    """Used by the writer thread only."""
+
+    def __init__(self, settings: Settings, store: Store, meters: Meters) -> None:
+        self._settings = settings
+        self._limits = settings.limits
+        self._store = store
+        self._meters = meters
+        catalog = store.catalog()
+        self._due = {name: math.inf if due is None else due for name, due in catalog.items()}
+        self._streams: dict[str, Stream] = {}
+        self._used: dict[str, float] = {}  # Of those in memory, least recently used first.
+        self._nbytes: dict[str, int] = {}
+        self._finalized: dict[str, Span] = {}  # Without a durable store: only results are left.
+        self._stale: set[str] = set()  # Changed since their last status.
+        self._paused_until = 0.0
+
+    def __len__(self) -> int:
+        return len(self._due)
+
+    def entries(self) -> list[StreamEntry]:
+        return [StreamEntry(name=name, resident=name in self._used) for name in sorted(self._due)]
+
+    def require(self, name: str) -> None:
+        if name not in self._due:
+            raise UnknownStreamError(
+                f"There is no stream {name!r}. Its first relabel or calibrate call creates it."
+            )
+
+    @contextmanager
+    def changing(self, name: str, *, create: bool = False) -> Iterator[Stream]:
+        """Lend a stream, then commit what was done to it. On any failure, none of it happened."""
+        stream = self._open(name, create)
+        try:
+            yield stream
+            self._commit(stream)
+        except BaseException as error:
+            # The engine checks before it changes anything. After any other failure its memory is
+            # not to be trusted, so it is loaded again: by upkeep, or by the next call.
+            if stream.writes or not isinstance(error, InputError | StreamMismatchError):
+                self._discard(name)
+            raise
+        if name in self._due or stream.models:
+            self._admit(stream)
+
+    def touch(self, name: str, *, used: bool) -> None:
+        """A stream in memory has had a call, which may count against its idleness."""
+        self._stale.add(name)
+        if used:
+            del self._used[name]
+            self._used[name] = time.time()
+
+    def delete(self, name: str) -> None:
+        self.require(name)
+        self._store.delete(name)
+        self._unload(name)
+        self._finalized.pop(name, None)
+        del self._due[name]
+
+    def publish(self) -> None:
+        """Take a new status of each stream that has changed."""
+        while self._stale:
+            name = self._stale.pop()
+            stream, meter = self._streams.get(name), self._meters.meter(name)
+            if stream is not None and meter is not None:
+                self._measure(stream)
+                durable = self._store.durable
+                self._meters.publish(meter.status(stream, self._nbytes[name], durable=durable))
+
+    def needs_upkeep(self) -> str | None:
+        """A stream to pass to `tend`, if any."""
+        now = time.time()
+        if now < self._paused_until or not self._due:
+            return None
+        if self._must_leave(name := next(iter(self._used), ""), now):
+            return name
+        if min(self._due.values()) <= now:
+            return min(self._due, key=self._due.__getitem__)
+        return None
+
+    def tend(self, name: str) -> None:
+        """Do what is due for a stream. A failure loses nothing, and is tried again later."""
+        now = time.time()
+        try:
+            with self.changing(name) as stream:
+                stream.expire(now)
+            if self._must_leave(name, now):
+                self._evict(stream)
+            else:
+                stream.save(self._store, now)
+                self._admit(stream)
+        except Exception as error:
+            logger.error("Upkeep of stream %r failed: %s", name, error)
+            if isinstance(error, StoreError):
+                self._meters.count_store_failure()
+            self._paused_until = now + _RETRY_SECONDS
+            if name not in self._streams:  # It cannot be loaded. Let the others have their turn.
+                self._unload(name)
+                self._due[name] = now + 12 * _RETRY_SECONDS
+
+    def save_all(self) -> None:
+        """Leave no journal behind, so that the next start is quick."""
+        for stream in self._streams.values() if self._store.durable else ():
+            try:
+                stream.save(self._store)
+            except StoreError as error:
+                logger.error("Stream %r keeps its journal: %s", stream.name, error)
+
+    def _open(self, name: str, create: bool) -> Stream:
+        if name in self._streams:
+            return self._streams[name]
+        stream = Stream(name, self._settings.for_stream(name), self._limits)
+        if create and name not in self._due:
+            if len(self._due) - len(self._finalized) >= self._limits.max_streams:
+                raise TooManyStreamsError(
+                    f"There are already max_streams = {self._limits.max_streams:,} streams. "
+                    "Delete one, or raise the limit in the config file."
+                )
+            return stream
+        self.require(name)
+        stream.restore(self._store.load(name))
+        self._warn_of_old_settings(stream)
+        self._commit(stream)
+        self._admit(stream)
+        return stream
+
+    def _warn_of_old_settings(self, stream: Stream) -> None:
+        wanted = self._settings.for_stream(stream.name).config
+        for model in stream.models.values():
+            config = model.engine.config
+            if config != replace(wanted, score_kind=config.score_kind):
+                logger.warning(
+                    "Stream %r keeps the settings it was created with. Reset it, or send a new "
+                    "model_version, to apply the new ones.",
+                    stream.name,
+                )
+
+    def _commit(self, stream: Stream) -> None:
+        if stream.commit(self._store):
+            self._meters.store_healthy = True
+
+    def _admit(self, stream: Stream) -> None:
+        name = stream.name
+        if name not in self._used:
+            self._used[name] = time.time()
+            self._meters.open(name)
+            self._finalized.pop(name, None)
+            self._measure(stream)
+        self._streams[name] = stream
+        self._stale.add(name)
+        is_new = name not in self._due
+        self._due[name] = stream.due
+        if is_new:
+            self._drop_finalized()
+
+    def _discard(self, name: str) -> None:
+        if self._streams.pop(name, None) is not None:
+            self._due[name] = 0.0
+
+    def _measure(self, stream: Stream) -> None:
+        """Too slow for every step, so it is done on loading and with each status."""
+        self._nbytes[stream.name] = stream.nbytes(with_store=not self._store.durable)
+
+    def _must_leave(self, name: str, now: float) -> bool:
+        if name not in self._used:
+            return False
+        if self._used[name] + self._limits.idle_seconds <= now:
+            return True
+        if len(self._used) == 1 or name != next(iter(self._used)):
+            return False
+        return sum(self._nbytes.values()) + self._finalized_bytes > self._limits.max_resident_bytes
+
+    def _evict(self, stream: Stream) -> None:
+        name = stream.name
+        if self._store.durable:
+            stream.save(self._store)
+        else:
+            with self.changing(name):
+                stream.reset()
+            self._finalized[name] = stream.span
+        self._due[name] = stream.due
+        self._unload(name)
+        self._drop_finalized()
+
+    def _unload(self, name: str) -> None:
+        for table in (self._streams, self._used, self._nbytes):
+            table.pop(name, None)
+        self._meters.remove(name)
+
+    @property
+    def _finalized_bytes(self) -> int:
+        return sum(span.nbytes for span in self._finalized.values())
+
+    def _drop_finalized(self) -> None:
+        """Make room by forgetting the results of the streams that were finalized longest ago."""
+        room = _RESULTS_SHARE * self._limits.max_resident_bytes
+        while self._finalized and (
+            len(self._due) > self._limits.max_streams or self._finalized_bytes > room
+        ):
+            name, span = next(iter(self._finalized.items()))
+            self._meters.dropped_results += span.stop - span.start
+            self.delete(name)

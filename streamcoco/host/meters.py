@@ -1,0 +1,153 @@
+"""Counts what a host does, and turns its streams into status snapshots."""
+
+import contextlib
+import threading
+import time
+from bisect import bisect_left
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+
+from streamcoco.errors import InputError
+from streamcoco.host.status import LATENCY_BUCKETS, Change, Latency, StreamStatus
+from streamcoco.host.stream import Stream
+from streamcoco.results import Result
+
+STAGES = ("queue", "engine", "store", "total")
+_CHANGES = 20
+_CHANGES_PER_REFRESH = 4
+_RECENT_RESULTS = 64
+
+
+class Meter:
+    """What has happened to one stream since it was loaded."""
+
+    def __init__(self) -> None:
+        self.requests = Counter[str]()
+        self.refusals = Counter[str]()
+        self.fallbacks = 0
+        self._buckets = [[0] * (len(LATENCY_BUCKETS) + 1) for _ in STAGES]
+        self._seconds = [0.0] * len(STAGES)
+        # Explaining is left to `status`, which runs far less often than a step.
+        self._unexplained = deque[tuple[float, str, list[str]]](maxlen=_RECENT_RESULTS)
+        self._changes = deque[Change](maxlen=_CHANGES)
+
+    def observe(self, *seconds: float) -> None:
+        """One call's time in the queue, the engine and the store."""
+        for stage, value in enumerate((*seconds, sum(seconds))):
+            self._buckets[stage][bisect_left(LATENCY_BUCKETS, value)] += 1
+            self._seconds[stage] += value
+
+    def note_changes(self, version: str, result: Result) -> None:
+        rows = zip(result.ids, result.proposed_labels, result.base_labels, strict=True)
+        changed = [item for item, proposed, base in rows if proposed != base]
+        if changed:
+            self._unexplained.append((time.time(), version, changed[-_CHANGES_PER_REFRESH:]))
+
+    def forget_changes(self) -> None:
+        self._unexplained.clear()
+        self._changes.clear()
+
+    def status(self, stream: Stream, nbytes: int, *, durable: bool) -> StreamStatus:
+        self._changes.extendleft(reversed(list(self._explain(stream))))
+        self._unexplained.clear()
+        models = stream.models.values()
+        saved = min((model.saved for model in models if model.saved), default=None)
+        return StreamStatus(
+            name=stream.name,
+            versions={model.name: model.engine.stats() for model in models},
+            created={model.name: model.created for model in models},
+            requests=dict(self.requests),
+            refusals={},
+            latency={
+                stage: Latency(counts=tuple(counts), seconds=seconds)
+                for stage, counts, seconds in zip(STAGES, self._buckets, self._seconds, strict=True)
+            },
+            fallbacks=0,
+            queued_calls=0,
+            queued_bytes=0,
+            nbytes=nbytes,
+            snapshot_time=saved if durable else None,
+            journal_bytes=sum(model.journal_bytes for model in models) if durable else 0,
+            results=stream.span.stop,
+            dropped_results=stream.oldest_cursor,
+            changes=tuple(self._changes),
+        )
+
+    def _explain(self, stream: Stream) -> Iterator[Change]:
+        shown = {(change.model_version, change.explanation.id) for change in self._changes}
+        newest = (
+            (when, version, item)
+            for when, version, ids in reversed(self._unexplained)
+            for item in reversed(ids)
+            if version in stream.models and (version, item) not in shown
+        )
+        for when, version, item in islice(newest, _CHANGES_PER_REFRESH):
+            shown.add((version, item))
+            with contextlib.suppress(InputError):  # It has left the window.
+                explanation = stream.models[version].engine.explain(item)
+                if explanation.label != explanation.base_label:
+                    yield Change(time=when, model_version=version, explanation=explanation)
+
+
+class Meters:
+    """The meters of the streams in memory, and their last snapshots.
+
+    Refusals and fallbacks are counted by callers' threads, and reported live, because they
+    matter most when the writer is stuck.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_stream: dict[str, Meter] = {}
+        self._snapshots: dict[str, StreamStatus] = {}
+        self._others = Meter()  # For calls to streams that are not in memory.
+        self.store_failures = 0
+        self.store_healthy = True
+        self.dropped_results = 0
+
+    def open(self, stream: str) -> None:
+        with self._lock:
+            self._by_stream.setdefault(stream, Meter())
+
+    def remove(self, stream: str) -> None:
+        with self._lock:
+            self._by_stream.pop(stream, None)
+            self._snapshots.pop(stream, None)
+
+    def meter(self, stream: str) -> Meter | None:
+        return self._by_stream.get(stream)
+
+    def publish(self, status: StreamStatus) -> None:
+        with self._lock:
+            self._snapshots[status.name] = status
+
+    def count_refusal(self, stream: str, code: str) -> None:
+        with self._lock:
+            self._by_stream.get(stream, self._others).refusals[code] += 1
+
+    def count_fallbacks(self, stream: str, count: int) -> None:
+        with self._lock:
+            self._by_stream.get(stream, self._others).fallbacks += count
+
+    def count_store_failure(self) -> None:
+        self.store_failures += 1
+        self.store_healthy = False
+
+    def others(self) -> tuple[dict[str, int], int]:
+        with self._lock:
+            return dict(self._others.refusals), self._others.fallbacks
+
+    def streams(self, depths: Mapping[str, tuple[int, int]]) -> tuple[StreamStatus, ...]:
+        with self._lock:
+            return tuple(
+                replace(
+                    status,
+                    refusals=dict(self._by_stream[name].refusals),
+                    fallbacks=self._by_stream[name].fallbacks,
+                    queued_calls=depths.get(name, (0, 0))[0],
+                    queued_bytes=depths.get(name, (0, 0))[1],
+                )
+                for name, status in sorted(self._snapshots.items())
+            )

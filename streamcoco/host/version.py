@@ -1,0 +1,98 @@
+"""One model version's engine, with the journal that can rebuild it."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from streamcoco.core.batch import Batch
+from streamcoco.engine import codec
+from streamcoco.host.store import Entry, Snapshot
+from streamcoco.relabeler import Relabeler, Step
+
+# The names in the journal, which never change, and the engine's methods that apply them again.
+_METHODS = {
+    "step": "replay",
+    "feedback": "feedback",
+    "calibrate": "calibrate_batch",
+    "fallback": "mark_fallback",
+    "flush": "flush",
+    "shadow": "set_shadow",
+}
+
+# A snapshot is due when the journal has outgrown it or would be slow to replay. Both bounds are
+# multiples of what a snapshot costs, so snapshots take a bounded share of the time and the disk.
+_MIN_JOURNAL_BYTES = 4 * 2**20
+_JOURNAL_BYTES_RATIO = 4
+_MIN_REPLAY_SECONDS = 5.0
+_REPLAY_SECONDS_RATIO = 50
+_MAX_SNAPSHOT_AGE = 300.0
+
+
+class ModelVersion:
+    def __init__(self, name: str, engine: Relabeler) -> None:
+        self.name = name
+        self.engine = engine
+        self.created = self.used = time.time()
+        self.saved: float | None = None  # None until the store has it.
+        self.snapshot_bytes = 0
+        self.snapshot_seconds = 0.0
+        self.journal_bytes = 0
+        self.replay_seconds = 0.0
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot, journal: Iterable[Entry]) -> "ModelVersion":
+        model = cls(snapshot.version, Relabeler.from_bytes(snapshot.data))
+        model.created, model.used = snapshot.created, snapshot.used
+        model.note_snapshot(snapshot, seconds=0.0)
+        for entry in journal:
+            name, arguments = codec.unpack(entry.data)
+            model.apply(name, arguments)
+            model.used = entry.used
+            model.journal_bytes += len(entry.data)
+        return model
+
+    def step(self, batches: Sequence[Batch]) -> Step:
+        start = time.perf_counter()
+        step = self.engine.step(batches)
+        self.replay_seconds += time.perf_counter() - start
+        return step
+
+    def apply(self, name: str, arguments: Sequence[Any]) -> Any:
+        start = time.perf_counter()
+        outcome = getattr(self.engine, _METHODS[name])(*arguments)
+        self.replay_seconds += time.perf_counter() - start
+        return outcome
+
+    def entry(self, name: str, arguments: Sequence[Any]) -> Entry:
+        data = codec.pack([name, list(arguments)])
+        self.journal_bytes += len(data)
+        return Entry(self.name, data, self.used)
+
+    def snapshot(self, due: float) -> Snapshot:
+        data = self.engine.to_bytes()
+        when = None if due == math.inf else due
+        return Snapshot(self.name, data, self.created, time.time(), self.used, when)
+
+    def note_snapshot(self, snapshot: Snapshot, seconds: float) -> None:
+        """The store now has this snapshot, and an empty journal."""
+        self.saved, self.snapshot_bytes = snapshot.saved, len(snapshot.data)
+        self.snapshot_seconds = seconds
+        self.journal_bytes, self.replay_seconds = 0, 0.0
+
+    @property
+    def snapshot_time(self) -> float:
+        """When the next snapshot is due."""
+        if not self.journal_bytes or self.saved is None:
+            return math.inf
+        max_bytes = max(_MIN_JOURNAL_BYTES, _JOURNAL_BYTES_RATIO * self.snapshot_bytes)
+        max_seconds = max(_MIN_REPLAY_SECONDS, _REPLAY_SECONDS_RATIO * self.snapshot_seconds)
+        if self.journal_bytes > max_bytes or self.replay_seconds > max_seconds:
+            return 0.0
+        return self.saved + _MAX_SNAPSHOT_AGE
+
+    @property
+    def flush_time(self) -> float:
+        """When its items will all be older than `max_age_seconds`, if no more come."""
+        max_age = self.engine.config.max_age_seconds
+        return self.used + max_age if max_age is not None and len(self.engine) else math.inf

@@ -1,0 +1,197 @@
+"""One stream's way through its engine.
+
+The engine gets batches of one fixed size, so labels depend on the rows alone and not on how they
+were stored. Only `settle` sends a short batch.
+"""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.errors import InputError
+from streamcoco.relabeler import Relabeler
+from streamcoco.results import Finalized, Result
+from streamcoco.tables.backlog import Backlog
+from streamcoco.tables.decode.items import Items
+from streamcoco.tables.decode.refusals import locate
+from streamcoco.tables.decode.scores import objects
+from streamcoco.tables.history import Fields, History, pick
+from streamcoco.tables.options import Feedback
+
+
+def labels_for_engine(truth: list[Any], engine: Relabeler) -> Any:
+    if not engine.config.multilabel:
+        return truth
+    return np.array([[name in labels for name in engine.classes] for labels in truth])
+
+
+class StreamBatcher:
+    def __init__(
+        self,
+        engine: Relabeler,
+        backlog: Backlog,
+        *,
+        batch_size: int,
+        finalize: bool,
+        feedback: Feedback,
+    ) -> None:
+        self.engine = engine
+        self.history = History(engine.config.horizon)
+        self.revealed = 0
+        self._backlog = backlog
+        self._batch_size = batch_size
+        self._finalize = finalize
+        self._feedback = feedback
+        self._random = np.random.default_rng(feedback.seed)
+        self._unsent: Items | None = None
+        self._sent = 0
+        # The engine finalizes in order. Its window holds first the rows that were written early,
+        # at a pause or by the previous run, and then those that wait.
+        self._written_early = len(engine)
+        self._waiting_ids: list[str] = []
+        self._waiting_positions: list[int] = []
+        self._waiting_repeats: dict[str, list[int]] = {}  # More positions, by id.
+        self._withheld: deque[tuple[int, str, Any]] = deque()  # Row of the stream, id and truth.
+
+    def add(self, items: Items) -> None:
+        if self._unsent:
+            missing = self._batch_size - len(self._unsent)
+            self._unsent = Items.join([self._unsent, items.take(slice(missing))])
+            if len(self._unsent) < self._batch_size:
+                return
+            self._send(self._unsent)
+            items = items.take(slice(missing, None))
+        whole = len(items) - len(items) % self._batch_size
+        for start in range(0, whole, self._batch_size):
+            self._send(items.take(slice(start, start + self._batch_size)))
+        # A copy, since a view would keep its whole block alive.
+        self._unsent = items.take(np.arange(whole, len(items)))
+
+    def settle(self, before: float = np.inf) -> None:
+        """Give the rows before this position their best labels so far. The window is kept."""
+        if self._unsent and self._unsent.positions[0] < before:
+            self._send(self._unsent)
+            self._unsent = None
+        if count := bisect_left(self._waiting_positions, before):
+            early = self._written_early
+            self._write_waiting(self.engine.peek(), slice(early, early + count))
+            self._written_early += count
+
+    def _send(self, items: Items) -> None:
+        for distinct in _without_repeats(items):
+            self._push(distinct)
+        self._sent += len(items)
+        self._reveal_due()
+
+    def _push(self, items: Items) -> None:
+        keywords = items.keywords()
+        is_retry = np.zeros(len(items), bool)
+        if "ids" in keywords:
+            is_retry = np.fromiter(map(self.engine.knows, keywords["ids"]), bool, len(items))
+        try:
+            result = self.engine.push(**keywords)
+        except InputError as error:
+            raise locate(error, items, self.engine, push=True) from None
+        fields = _on_arrival(result, self.engine.config.multilabel)
+        is_settled = np.full(len(items), not self._finalize)
+        self._backlog.fill(
+            items.positions,
+            **fields,
+            first_label=fields["label"],
+            is_retry=is_retry,
+            is_settled=is_settled,
+        )
+        if self._feedback.share:
+            self._withhold(result.ids, items)
+        if self._finalize:
+            self._await_finalized(result, items.positions, is_retry)
+
+    def _await_finalized(self, result: Result, positions: Ints, is_retry: Bools) -> None:
+        if is_retry.any():
+            ids = compress(result.ids, is_retry)
+            self._answer_repeats(dict(zip(ids, positions[is_retry].tolist(), strict=True)))
+        self._waiting_ids += compress(result.ids, (~is_retry).tolist())
+        self._waiting_positions += positions[~is_retry].tolist()
+        count = len(result.finalized.ids)
+        early = min(self._written_early, count)
+        self._written_early -= early
+        if early < count:
+            self._write_waiting(result.finalized, slice(early, count))
+
+    def _answer_repeats(self, positions: dict[str, int]) -> None:
+        for name in positions.keys() & self._waiting_ids:
+            self._waiting_repeats.setdefault(name, []).append(positions.pop(name))
+        for ids, fields in self.history.find(set(positions)):
+            self._write(np.array([positions.pop(name) for name in ids]), fields)
+        # Any other was written on arrival, by a run with --on-arrival, and keeps that answer.
+        self._write(np.array(list(positions.values())), {})
+
+    def _write_waiting(self, finalized: Finalized, rows: slice) -> None:
+        """These `rows` of `finalized` are the ones that have waited longest."""
+        count = rows.stop - rows.start
+        ids, positions = self._waiting_ids[:count], self._waiting_positions[:count]
+        del self._waiting_ids[:count], self._waiting_positions[:count]
+        fields = pick(_fields(finalized, finalized.confidence), np.arange(rows.start, rows.stop))
+        self.history.add(ids, fields)
+        if self._waiting_repeats:
+            sources = list(range(count))
+            for row, name in enumerate(ids):
+                repeats = self._waiting_repeats.pop(name, [])
+                positions += repeats
+                sources += [row] * len(repeats)
+            fields = pick(fields, sources)
+        self._write(np.array(positions), fields)
+
+    def _write(self, positions: Ints, fields: Fields) -> None:
+        order = np.argsort(positions)
+        is_settled = np.ones(len(order), bool)
+        self._backlog.fill(positions[order], **pick(fields, order), is_settled=is_settled)
+
+    def _withhold(self, ids: list[str], items: Items) -> None:
+        # One draw for every row, labelled or not, so that the choice never depends on a label.
+        for row in np.flatnonzero(self._random.random(len(items)) < self._feedback.share):
+            if items.truth[row] is not None:
+                self._withheld.append((self._sent + int(row), ids[row], items.truth[row]))
+
+    def _reveal_due(self) -> None:
+        due = {}
+        while self._withheld and self._withheld[0][0] + self._feedback.delay < self._sent:
+            _, name, truth = self._withheld.popleft()
+            due[name] = truth
+        if due:
+            labels = labels_for_engine(list(due.values()), self.engine)
+            self.revealed += self.engine.feedback(list(due), labels).matched
+
+
+def _without_repeats(items: Items) -> Iterator[Items]:
+    """A call may hold an id only once, so second copies go in a second call, and so on."""
+    ids = items.arguments.get("ids")
+    if ids is None or len(set(ids)) == len(ids):
+        yield items
+        return
+    copies: dict[str, int] = {}
+    rounds = np.empty(len(ids), np.int64)
+    for row, name in enumerate(ids):
+        rounds[row] = copies[name] = copies.get(name, -1) + 1
+    for copy in range(rounds.max() + 1):
+        yield items.take(np.flatnonzero(rounds == copy))
+
+
+def _on_arrival(result: Result, multilabel: bool) -> Fields:
+    chances = result.probabilities
+    confidence = np.maximum(chances, 1 - chances).min(1) if multilabel else chances.max(1)
+    return _fields(result, confidence)
+
+
+def _fields(answers: Result | Finalized, confidence: Floats) -> Fields:
+    return {
+        "label": objects(answers.labels),
+        "base_label": objects(answers.base_labels),
+        "confidence": confidence.astype(np.float32),
+        "changed": answers.changed,
+    }

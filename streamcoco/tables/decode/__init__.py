@@ -1,0 +1,1 @@
+"""From a block's columns to the engine's arguments."""

@@ -1,0 +1,194 @@
+"""CSV and TSV. This finds the header and where rows end; Arrow parses the fields, as text."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from streamcoco.errors import InputError
+from streamcoco.tables.block import Block, Origin, Pause, line_numbers, place
+from streamcoco.tables.read.lines import MAX_ROW_BYTES, Lines
+
+_DELIMITERS = ",;\t|"
+_HEADER_SEARCH_LINES = 100
+_QUOTED_REST = rb'(?:[^"]++|"")*+'
+
+Recognizer = Callable[[list[str]], int]  # How many of these column names the run looks for.
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    index: int  # Of its line.
+    delimiter: str
+    spaced: bool  # A space follows each delimiter, and belongs to no value.
+    recognized: int
+
+
+def read_delimited(
+    runs: Iterator[Lines | Pause], origin: Origin, delimiter: str | None, recognize: Recognizer
+) -> Iterator[Block | Pause]:
+    top: Lines = []
+    header = None
+    for run in runs:
+        if not isinstance(run, Pause):
+            top += run
+            header = _find_header(top, delimiter or _DELIMITERS, origin, recognize)
+            if (header and header.recognized) or len(top) >= _HEADER_SEARCH_LINES:
+                break
+    if header is None:
+        return
+    origin.delimiter = header.delimiter
+    parser = _Parser(origin, header)
+    yield from parser.parse(top[header.index :])
+    del top
+    for run in runs:
+        if isinstance(run, Pause):
+            yield run
+        else:
+            yield from parser.parse(run)
+    parser.require_closed_quotes()
+
+
+def _find_header(
+    lines: Lines, delimiters: str, origin: Origin, recognize: Recognizer
+) -> _Header | None:
+    """The first line, and the delimiter, that give the most of the names looked for."""
+    best, best_rank = None, (0, False, 0, 0)
+    quoting: Any = csv.QUOTE_MINIMAL if origin.quotes else csv.QUOTE_NONE
+    for index, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
+        text = line.decode().rstrip("\r\n")
+        for mark in delimiters:
+            if mark not in text and mark != delimiters[0]:
+                continue
+            try:
+                names = next(csv.reader([text], delimiter=mark, quoting=quoting), [])
+            except csv.Error:  # A field too long to be a name.
+                continue
+            filled = sum(bool(name.strip()) for name in names)
+            rank = (recognize([name.strip(' "') for name in names]), filled > 1, -index, filled)
+            if filled and (best is None or rank > best_rank):
+                spaced = len(names) > 1 and all(name[:1] == " " for name in names[1:])
+                best, best_rank = _Header(index, mark, spaced, rank[0]), rank
+        if best and best.recognized > 2:
+            break  # No title has that many.
+    return best
+
+
+class _Parser:
+    """Turns runs of lines, from the header on, into blocks."""
+
+    def __init__(self, origin: Origin, header: _Header) -> None:
+        self._origin = origin
+        self._line = header.index
+        self._header: bytes | None = None
+        self._names: list[str] = []
+        self._open, self._open_line = bytearray(), 0  # A row that is still inside quotes.
+        mark = re.escape(origin.delimiter.encode())
+        self._filler = b' \t\r\n\x1a"' + origin.delimiter.encode()
+        opening = rb'(?:^|%s) *"' % mark if header.spaced else rb'"(?<![^%s]")' % mark
+        # For each quoted field: its closing quote, and any stray character after that.
+        self._quoted = re.compile(rb'%s%s("?)(?= *+([^%s\r\n]?))' % (opening, _QUOTED_REST, mark))
+        # The usual line: each of its quoted values is whole, and fills its field.
+        self._tidy = re.compile(
+            rb'(?:[^"]*+(?<![^%s])"%s"(?![^%s\r\n]))*+[^"]*+' % (mark, _QUOTED_REST, mark)
+        )
+        self._padding = (
+            re.compile(rb'(?:^|(?<=%s)) *("%s")?' % (mark, _QUOTED_REST)) if header.spaced else None
+        )
+
+    def parse(self, lines: Lines) -> Iterator[Block]:
+        rows, starts = [], []
+        quotes, is_tidy = self._origin.quotes, self._tidy.fullmatch
+        for line in lines:
+            self._line += 1
+            start = self._line
+            if self._open or (quotes and b'"' in line and not is_tidy(line)):
+                if not self._closes_row(line):
+                    continue
+                line, start, self._open = bytes(self._open), self._open_line, bytearray()
+            if line.strip(self._filler):
+                rows.append(self._padding.sub(rb"\1", line) if self._padding else line)
+                starts.append(start)
+        if self._header is None:
+            if not rows:
+                return
+            self._read_header(rows.pop(0))
+            del starts[0]
+        while self._header in rows:  # Files joined with `cat` repeat it.
+            index = rows.index(self._header)
+            del rows[index], starts[index]
+        table = self._parse_fields(rows, starts)
+        yield Block(origin=self._origin, table=table, lines=line_numbers(starts))
+
+    def _closes_row(self, line: bytes) -> bool:
+        if not self._open:
+            self._open_line = self._line
+        fields = self._quoted.findall(b'"' + line if self._open else line)
+        self._open += line
+        if any(stray for _, stray in fields):
+            raise self._quote_error("a value goes on after its closing quote")
+        if len(self._open) > MAX_ROW_BYTES:
+            raise self._quote_error("a quote is still open after 64 MiB")
+        return not fields or bool(fields[-1][0])
+
+    def require_closed_quotes(self) -> None:
+        if self._open:
+            raise self._quote_error("a quote is never closed")
+
+    def _quote_error(self, problem: str) -> InputError:
+        return InputError(
+            f"{place(self._origin, self._open_line)}: {problem}. Double each quote inside a "
+            "quoted value, or pass --no-quotes if this file does not quote its values."
+        )
+
+    def _read_header(self, row: bytes) -> None:
+        self._header = row
+        self._names = self._read(row.rstrip(b"\r\n") + b"\n", []).column_names
+
+    def _parse_fields(self, rows: Lines, starts: list[int]) -> pa.Table:
+        keys = [str(index) for index in range(len(self._names))]
+        if not rows:
+            return pa.table([pa.array([], pa.string()) for _ in keys], names=self._names)
+        misfits = []
+
+        def stop(row: Any) -> str:
+            misfits.append(row)
+            return "error"
+
+        try:
+            return self._read(b"".join(rows), keys, stop).rename_columns(self._names)
+        except pa.ArrowInvalid:
+            if not misfits:
+                raise
+        row = misfits[0]
+        fix = (
+            "Quote each value that holds the delimiter."
+            if row.actual_columns > row.expected_columns
+            else "Complete the row, or remove it."
+        )
+        raise InputError(
+            f"{place(self._origin, starts[row.number - 1])}: the header has "
+            f"{row.expected_columns} fields, but this row has {row.actual_columns}: "
+            f"{row.text[:40]!r}. {fix}"
+        )
+
+    def _read(
+        self, data: bytes, keys: list[str], on_misfit: Callable[[Any], str] | None = None
+    ) -> pa.Table:
+        return arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(
+                delimiter=self._origin.delimiter,
+                quote_char='"' if self._origin.quotes else False,
+                newlines_in_values=True,
+                invalid_row_handler=on_misfit,
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.string()), check_utf8=False
+            ),
+        )

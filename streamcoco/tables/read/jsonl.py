@@ -1,0 +1,99 @@
+"""JSON Lines. Each row keeps its text, so that it can be written again as it came."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from streamcoco.errors import InputError
+from streamcoco.tables.block import Block, Origin, Pause, line_numbers, place
+from streamcoco.tables.options import ADDED_COLUMNS
+from streamcoco.tables.read.lines import Lines
+
+_FIRST_ADDED_KEY = f',"{ADDED_COLUMNS[0]}":'.encode()
+
+
+def read_jsonl(runs: Iterator[Lines | Pause], origin: Origin) -> Iterator[Block | Pause]:
+    count = 0
+    for run in runs:
+        if isinstance(run, Pause):
+            yield run
+            continue
+        objects, records, lines = [], [], []
+        for number, line in enumerate(run, count + 1):
+            if record := line.strip():
+                fields = _parse(record, origin, number)
+                if not fields.keys().isdisjoint(ADDED_COLUMNS):
+                    record = _without_added_keys(record, fields)
+                objects.append(fields)
+                records.append(record)
+                lines.append(number)
+        count += len(run)
+        if objects:
+            keys = dict.fromkeys(chain.from_iterable(objects))
+            yield Block(
+                origin=origin,
+                table=pa.table({key: _column([row.get(key) for row in objects]) for key in keys}),
+                lines=line_numbers(lines),
+                records=pa.array(records, pa.binary()),
+            )
+
+
+def loads(text: bytes | str) -> Any:
+    """Parse JSON, with the NaN and Infinity that Python writes. Raises `JSONDecodeError`."""
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return json.loads(text)
+
+
+def _parse(record: bytes, origin: Origin, line: int) -> dict[str, Any]:
+    if record.startswith(b"["):
+        raise InputError(
+            f"{place(origin, line)}: this is a JSON array, but JSON Lines has one object a line. "
+            "Convert it with: jq -c '.[]'"
+        )
+    try:
+        fields = loads(record)
+        if isinstance(fields, dict):
+            return fields
+        problem = ": this is not an object"
+    except json.JSONDecodeError as error:
+        near = error.doc[max(error.pos - 15, 0) : error.pos + 15]
+        problem = f", column {error.colno}: invalid JSON near {near!r} ({error.msg})"
+    except (RecursionError, ValueError):
+        problem = ": this is nested too deeply, or holds too long a number"
+    raise InputError(f"{place(origin, line)}{problem}. Write one whole JSON object on each line.")
+
+
+def _without_added_keys(record: bytes, fields: dict[str, Any]) -> bytes:
+    """Drop what an earlier run added, also from `fields`. Where it comes last, cut it off."""
+    for key in ADDED_COLUMNS:
+        fields.pop(key, None)
+    start = record.rpartition(_FIRST_ADDED_KEY)[0] + b"}"
+    try:
+        if loads(start).keys() == fields.keys():
+            return start
+    except json.JSONDecodeError:
+        pass
+    return json.dumps(fields).encode()
+
+
+def _column(values: list[Any]) -> pa.Array:
+    """Typed where the values agree on a type, and otherwise text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) < 2 or kinds == {int, float}:
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            pass
+    return pa.array([_text(value) for value in values], pa.string())
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()  # JSON allows half an emoji.
+    return None if value is None else json.dumps(value)

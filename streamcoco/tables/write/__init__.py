@@ -1,0 +1,1 @@
+"""Blocks of labelled rows, written as CSV, TSV, JSON Lines or Parquet."""
