@@ -173,9 +173,12 @@ class Client:
         """Finalize all that is in the window, and return how many items that was."""
         return self._send("flush", self._stream).json()["finalized"]
 
-    def explain(self, item_id: str | int) -> dict[str, Any]:
-        """The fields of `Relabeler.explain`."""
-        return self._send("explain", self._stream | {"id": item_id}).json()
+    def explain(self, item_id: str | int, *, model_version: str | None = None) -> dict[str, Any]:
+        """The fields of `Relabeler.explain`, from the version named, or else the client's."""
+        if model_version is None:
+            model_version = self._version["model_version"] or None
+        keys = self._stream | {"id": item_id, "model_version": model_version}
+        return self._send("explain", keys).json()
 
     def mark_fallback(self, ids: Any) -> None:
         """Record that you served the model's own labels for these items."""

@@ -151,9 +151,10 @@ class Engine(Stateful):
     def inspect(self, items: Items) -> Judgement:
         """`judge`, leaving the state as it was."""
         beliefs = self.scene.beliefs[items.slots]
-        judgement = self.judge(items)
-        self.scene.beliefs[items.slots] = beliefs
-        return judgement
+        try:
+            return self.judge(items)
+        finally:
+            self.scene.beliefs[items.slots] = beliefs
 
     def calibrate(self, rows: Rows, truths: Labels) -> None:
         self.learner.keep_hold_out(rows, truths)
@@ -164,6 +165,7 @@ class Engine(Stateful):
     def rebuild(self) -> None:
         """Derive the state again from the facts, as if the window's items were arriving now."""
         window, end = self.window, self.window.end
+        self.trust.settle()
         self._reviewed = window.first
         self._fit_spaces()
         for start in range(window.first, end, window.max_arrivals):

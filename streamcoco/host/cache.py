@@ -90,10 +90,14 @@ class StreamCache:
         while self._stale:
             name = self._stale.pop()
             stream, meter = self._streams.get(name), self._meters.meter(name)
-            if stream is not None and meter is not None:
+            if stream is None or meter is None:
+                continue
+            try:
                 self._measure(stream)
                 durable = self._store.durable
                 self._meters.publish(meter.status(stream, self._nbytes[name], durable=durable))
+            except Exception:  # A fault in reporting must not end the writer, and every stream.
+                logger.exception("The status of stream %r could not be made.", name)
 
     def needs_upkeep(self) -> str | None:
         """A stream to pass to `tend`, if any."""

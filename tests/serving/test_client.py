@@ -138,3 +138,13 @@ def test_the_client_loads_neither_bentoml_nor_the_engine():
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "streamcoco.client" in modules
     assert not {"bentoml", "starlette", "streamcoco.relabeler"} & set(modules)
+
+
+def test_explain_asks_the_clients_model_version(server, stream):
+    old, new, either = (
+        server.client(stream=stream, classes=PETS, model_version=name) for name in ("1", "2", "")
+    )
+    old.relabel(scores=[[0.9, 0.05, 0.05]], ids=["x"])
+    new.relabel(scores=[[0.05, 0.9, 0.05]], ids=["x"])
+    assert [each.explain("x")["base_label"] for each in (old, new, either)] == ["cat", "dog", "dog"]
+    assert new.explain("x", model_version="1")["base_label"] == "cat"
