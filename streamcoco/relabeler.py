@@ -14,7 +14,7 @@ from streamcoco.core.batch import Batch
 from streamcoco.core.state import Tree
 from streamcoco.engine import reports, snapshot
 from streamcoco.engine.engine import Departures
-from streamcoco.engine.quality.ledger import Decisions
+from streamcoco.engine.policy import Decisions, named
 from streamcoco.engine.retries import RetryFilter, check_layout
 from streamcoco.engine.stream import StreamState
 from streamcoco.errors import InputError
@@ -282,26 +282,23 @@ class Relabeler:
     def _result(self, ids: Sequence[str], answers: Decisions, finalized: Finalized) -> Result:
         return Result(
             ids=list(ids),
-            labels=reports.named(self.classes, answers.served),
+            labels=named(self.classes, answers.served),
             probabilities=answers.probabilities,
-            base_labels=reports.named(self.classes, answers.base),
+            confidence=self._stream.policy.confidence(answers.probabilities),
+            base_labels=named(self.classes, answers.base),
             changed=~self._stream.labeling.same(answers.served, answers.base),
-            proposed_labels=reports.named(self.classes, answers.proposed),
+            proposed_labels=named(self.classes, answers.proposed),
             finalized=finalized,
         )
 
     def _finalized(self, parts: list[Departures]) -> Finalized:
-        labeling = self._stream.labeling
-        ids, probabilities, scores = Departures.join(parts, labeling.classes)
-        base = labeling.model_labels(scores)
-        if self._stream.holds_back:
-            labels, confidence = base, labeling.choose(labeling.model_probabilities(scores))[1]
-        else:
-            labels, confidence = labeling.choose(probabilities)
+        policy = self._stream.policy
+        ids, probabilities, scores = Departures.join(parts, len(self.classes))
+        final = policy.decide(scores, probabilities, self._stream.holds_back)
         return Finalized(
             ids=ids,
-            labels=reports.named(self.classes, labels),
-            base_labels=reports.named(self.classes, base),
-            confidence=confidence,
-            changed=~labeling.same(labels, base),
+            labels=named(self.classes, final.served),
+            base_labels=named(self.classes, final.base),
+            confidence=policy.confidence(final.probabilities),
+            changed=~policy.labeling.same(final.served, final.base),
         )

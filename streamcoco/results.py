@@ -30,6 +30,7 @@ class Result:
     ids: list[str]
     labels: list[Label]
     probabilities: Floats  # (n, C)
+    confidence: Floats  # (n,) as in `Finalized`.
     base_labels: list[Label]  # The model's own.
     changed: Bools  # Where `labels` and `base_labels` differ.
     proposed_labels: list[Label]  # The engine's choice, even when it is held back.

@@ -8,17 +8,12 @@ from streamcoco.core.labeling import Labels
 from streamcoco.engine.engine import CUT_SHARE
 from streamcoco.engine.evidence.graphs import Graph, Nearest
 from streamcoco.engine.evidence.proportions import Proportions
+from streamcoco.engine.policy import named
 from streamcoco.engine.stream import StreamState
-from streamcoco.results import ClassName, Explanation, Label, Neighbor
+from streamcoco.results import ClassName, Explanation, Neighbor
 from streamcoco.stats import Stats
 
 MAX_NEIGHBORS = 10
-
-
-def named(classes: tuple[ClassName, ...], labels: Labels) -> list[Label]:
-    if labels.ndim == 1:
-        return [classes[column] for column in labels.tolist()]
-    return [[classes[column] for column in np.flatnonzero(row).tolist()] for row in labels]
 
 
 def stats(classes: tuple[ClassName, ...], stream: StreamState) -> Stats:

@@ -6,10 +6,11 @@ from streamcoco.config import Config
 from streamcoco.core.archive import Rows
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch, Layout
-from streamcoco.core.labeling import Labeling, Labels, MultiLabel, SingleLabel
+from streamcoco.core.labeling import Labels
 from streamcoco.core.window import Window
 from streamcoco.engine.engine import Departures, Engine
-from streamcoco.engine.quality.ledger import UNLABELLED, Decisions
+from streamcoco.engine.policy import Decisions, Policy
+from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.quality.monitor import Monitor
 
 
@@ -17,10 +18,10 @@ class StreamState:
     def __init__(self, classes: int, config: Config, shares: Floats | None) -> None:
         self.config = config
         self.shares = shares
-        kind = MultiLabel if config.multilabel else SingleLabel
-        self.labeling: Labeling = kind(classes, config.score_kind)
+        self.policy = Policy(classes, config)
+        self.labeling = self.policy.labeling
         self.window = Window(config.window_for(classes), config.horizon, config.max_age_seconds)
-        self.monitor = Monitor(self.window, self.labeling)
+        self.monitor = Monitor(self.window, self.policy)
         # Both are set by the first call, which shows what inputs the stream has.
         self.layout: Layout | None = None
         self.engine: Engine | None = None
@@ -39,21 +40,18 @@ class StreamState:
         self, batch: Batch, recorded: Decisions | None = None
     ) -> tuple[Decisions, list[Departures]]:
         """Add new items. When replaying a journal, the `recorded` answers are the ones kept."""
-        engine, labeling, step = self._engine_for(batch), self.labeling, self.window.max_arrivals
+        engine, step = self._engine_for(batch), self.window.max_arrivals
         parts, departures = [], []
         for start in range(0, len(batch), step):
             rows = slice(start, start + step)
             part = batch if len(batch) <= step else batch.take(rows)
             probabilities, leaving = engine.push(part)
             departures += leaving
-            proposed, confidence = labeling.choose(probabilities)
-            base = labeling.model_labels(part.scores)
-            answers = Decisions(base, proposed, proposed, probabilities)
-            if recorded is not None or self.holds_back:
-                own = Decisions(base, proposed, base, labeling.model_probabilities(part.scores))
-                answers = own if recorded is None else recorded.take(rows)
-                confidence = labeling.choose(answers.probabilities)[1]
-            self.monitor.note_answers(part.digests, answers, confidence)
+            if recorded is None:
+                answers = self.policy.decide(part.scores, probabilities, self.holds_back)
+            else:
+                answers = recorded.take(rows)
+            self.monitor.note_answers(part.digests, answers)
             parts.append(answers)
         return Decisions.join(parts), departures
 
@@ -85,7 +83,7 @@ class StreamState:
         archive, ledger = self.engine.archive, self.monitor.ledger
         sequences = np.array([sequence])
         if sequence >= self.window.end - archive.capacity:
-            probabilities = self.labeling.model_probabilities(archive.read(sequences).scores)
+            probabilities = self.policy.model_alone(archive.read(sequences).scores).probabilities
         else:
             probabilities = self.labeling.spread(ledger.base[sequences % ledger.capacity])
         self.monitor.note_fallback(sequence, probabilities)

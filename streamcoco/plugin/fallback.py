@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from streamcoco.client import Answers
 from streamcoco.config import Config
+from streamcoco.engine.policy import Policy, named
 from streamcoco.inputs import Reader
-from streamcoco.results import ClassName, Label
+from streamcoco.results import ClassName
 
 
 class ModelAlone:
@@ -17,27 +17,20 @@ class ModelAlone:
 
     def __init__(self, classes: Sequence[ClassName], config: Config) -> None:
         self._reader = Reader(classes, config)
-        self._config = config
         self.classes = self._reader.classes
+        self._policy = Policy(len(self.classes), config)
 
     def answer(self, scores: Any, ids: Any) -> Answers:
         batch = self._reader.batch(scores=scores, ids=ids)
-        values, is_probability = batch.scores, self._config.score_kind == "prob"
-        labels: list[Label]
-        if self._config.multilabel:
-            probabilities = values if is_probability else expit(values)
-            chosen = values > (0.5 if is_probability else 0.0)
-            labels = [[self.classes[column] for column in np.flatnonzero(row)] for row in chosen]
-        else:
-            probabilities = values if is_probability else softmax(values, axis=1)
-            labels = [self.classes[column] for column in values.argmax(axis=1)]
+        decisions = self._policy.model_alone(batch.scores)
+        labels = named(self.classes, decisions.base)
         return Answers(
             ids=list(batch.ids or ()),
             labels=labels,
             base_labels=list(labels),
             proposed_labels=list(labels),
             changed=np.zeros(len(labels), bool),
-            probabilities=probabilities,
+            probabilities=decisions.probabilities,
             classes=list(self.classes),
             fallback=True,
         )

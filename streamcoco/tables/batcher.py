@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.core.arrays import Bools, Ints
 from streamcoco.errors import InputError
 from streamcoco.relabeler import Relabeler
 from streamcoco.results import Finalized, Result
@@ -97,7 +97,7 @@ class StreamBatcher:
             result = self.engine.push(**keywords)
         except InputError as error:
             raise locate(error, items, self.engine, push=True) from None
-        fields = _on_arrival(result, self.engine.config.multilabel)
+        fields = _fields(result)
         is_settled = np.full(len(items), not self._finalize)
         self._backlog.fill(
             items.positions,
@@ -136,7 +136,7 @@ class StreamBatcher:
         count = rows.stop - rows.start
         ids, positions = self._waiting_ids[:count], self._waiting_positions[:count]
         del self._waiting_ids[:count], self._waiting_positions[:count]
-        fields = pick(_fields(finalized, finalized.confidence), np.arange(rows.start, rows.stop))
+        fields = pick(_fields(finalized), np.arange(rows.start, rows.stop))
         self.history.add(ids, fields)
         if self._waiting_repeats:
             sources = list(range(count))
@@ -182,16 +182,10 @@ def _without_repeats(items: Items) -> Iterator[Items]:
         yield items.take(np.flatnonzero(rounds == copy))
 
 
-def _on_arrival(result: Result, multilabel: bool) -> Fields:
-    chances = result.probabilities
-    confidence = np.maximum(chances, 1 - chances).min(1) if multilabel else chances.max(1)
-    return _fields(result, confidence)
-
-
-def _fields(answers: Result | Finalized, confidence: Floats) -> Fields:
+def _fields(answers: Result | Finalized) -> Fields:
     return {
         "label": objects(answers.labels),
         "base_label": objects(answers.base_labels),
-        "confidence": confidence.astype(np.float32),
+        "confidence": answers.confidence.astype(np.float32),
         "changed": answers.changed,
     }

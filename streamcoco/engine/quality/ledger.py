@@ -1,33 +1,15 @@
 """The answer given for each item within the horizon, and its true label once that is known."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamcoco.core.arrays import Digests, Floats, Ints
-from streamcoco.core.labeling import Labeling, Labels
 from streamcoco.core.state import Stateful, fill_ring, read_ring, write_ring
+from streamcoco.engine.policy import Decisions, Policy
 
 # A retry older than this allows gets its first label and confidence, and even shares for the rest.
 PROBABILITY_BYTES = 32 << 20
 
 UNLABELLED, CORRECTED, SAMPLED = 0, 1, 2
-
-
-class Decisions(NamedTuple):
-    base: Labels
-    proposed: Labels
-    served: Labels
-    probabilities: Floats  # As served.
-
-    def take(self, rows: slice | Ints) -> "Decisions":
-        return Decisions(*(column[rows] for column in self))
-
-    @staticmethod
-    def join(parts: list["Decisions"]) -> "Decisions":
-        if len(parts) == 1:
-            return parts[0]
-        return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Ledger(Stateful):
@@ -36,9 +18,10 @@ class Ledger(Stateful):
         *("fell_back", "truths", "status"),
     )
 
-    def __init__(self, labeling: Labeling, capacity: int, minimum: int) -> None:
+    def __init__(self, policy: Policy, capacity: int, minimum: int) -> None:
         """Remember `capacity` items, and the full probabilities of at least `minimum`."""
-        self._labeling = labeling
+        self._policy = policy
+        labeling = self._labeling = policy.labeling
         self.capacity = capacity
         self.digests = np.zeros(capacity, np.uint64)
         self.base, self.proposed, self.served, self.truths = (
@@ -50,13 +33,13 @@ class Ledger(Stateful):
         detailed = min(capacity, max(minimum, PROBABILITY_BYTES // (4 * labeling.classes)))
         self.probabilities = np.zeros((detailed, labeling.classes), np.float32)
 
-    def write(self, start: int, digests: Digests, answers: Decisions, confidence: Floats) -> None:
+    def write(self, start: int, digests: Digests, answers: Decisions) -> None:
         write_ring(self.digests, start, digests)
         write_ring(self.base, start, answers.base)
         write_ring(self.proposed, start, answers.proposed)
         write_ring(self.served, start, answers.served)
         write_ring(self.probabilities, start, answers.probabilities)
-        write_ring(self.confidence, start, confidence)
+        write_ring(self.confidence, start, self._policy.confidence(answers.probabilities))
         fill_ring(self.fell_back, start, len(digests), False)
         fill_ring(self.status, start, len(digests), UNLABELLED)
 
@@ -75,6 +58,6 @@ class Ledger(Stateful):
         slot = sequence % self.capacity
         self.fell_back[slot] = True
         self.served[slot] = self.base[slot]
-        self.confidence[slot] = self._labeling.choose(probabilities)[1][0]
+        self.confidence[slot] = self._policy.confidence(probabilities)[0]
         if sequence >= end - len(self.probabilities):
             write_ring(self.probabilities, sequence, probabilities)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcoco.core.arrays import Bools, Digests, Floats, Ints
-from streamcoco.core.labeling import Labeling, Labels
+from streamcoco.core.labeling import Labels
 from streamcoco.core.state import Stateful, Tree
 from streamcoco.core.window import Window
+from streamcoco.engine.policy import Decisions, Policy
 from streamcoco.engine.quality.accuracy import Samples, Tally
 from streamcoco.engine.quality.drift import Drift
 from streamcoco.engine.quality.guard import Guard
-from streamcoco.engine.quality.ledger import CORRECTED, SAMPLED, UNLABELLED, Decisions, Ledger
+from streamcoco.engine.quality.ledger import CORRECTED, SAMPLED, UNLABELLED, Ledger
 
 
 class Lesson(NamedTuple):
@@ -28,10 +29,10 @@ class Lesson(NamedTuple):
 class Monitor(Stateful):
     STATE = ("ledger", "tally", "guard", "drift", "counts")
 
-    def __init__(self, window: Window, labeling: Labeling) -> None:
+    def __init__(self, window: Window, policy: Policy) -> None:
         self._window = window
-        self._labeling = labeling
-        self.ledger = Ledger(labeling, window.remembered, window.capacity)
+        labeling = self._labeling = policy.labeling
+        self.ledger = Ledger(policy, window.remembered, window.capacity)
         self.tally = Tally(labeling.classes)
         self.guard = Guard()
         self.drift = Drift()
@@ -41,10 +42,10 @@ class Monitor(Stateful):
         super().restore(tree, items)
         self.counts = Counter(self.counts)
 
-    def note_answers(self, digests: Digests, answers: Decisions, confidence: Floats) -> None:
+    def note_answers(self, digests: Digests, answers: Decisions) -> None:
         """Record the answers for the window's newest items."""
         count, same = len(digests), self._labeling.same
-        self.ledger.write(self._window.end - count, digests, answers, confidence)
+        self.ledger.write(self._window.end - count, digests, answers)
         changes = count - int(np.count_nonzero(same(answers.proposed, answers.base)))
         self.counts["proposed_changes"] += changes
         if answers.served is not answers.proposed:
