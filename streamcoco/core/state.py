@@ -1,4 +1,9 @@
-"""Rings of per-item rows, and turning the engine's parts into plain trees for saving."""
+"""Rings of per-item rows, and turning the engine's parts into plain trees for saving.
+
+A stored key is an attribute's name, or a field of `Decisions`, `Batch`, `Rows` or the tables'
+`Schema`. So the names of facts never change. A new fact needs a default, which it keeps when an
+older file lacks its key. Derived state may change freely, under a new engine revision.
+"""
 
 from typing import Any, ClassVar
 
@@ -29,9 +34,11 @@ class Stateful:
         """Fill a newly built part with what `export` gave."""
         for name in self.RINGS:
             ring = getattr(self, name)
-            rows = tree[name][-len(ring) :]
+            rows = tree.get(name, ring[:0])[-len(ring) :]
             write_ring(ring, items - len(rows), rows)
         for name in self.STATE:
+            if name not in tree:
+                continue
             current = getattr(self, name)
             if isinstance(current, Stateful):
                 current.restore(tree[name], items)
