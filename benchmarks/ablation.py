@@ -4,7 +4,9 @@ python -m benchmarks.ablation DATA
 """
 
 import argparse
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -12,24 +14,29 @@ import numpy as np
 
 from benchmarks.replay import REGIMES, gains, heading, load, show
 from streamcoco.engine import engine
-from streamcoco.engine.evidence import catalog
+from streamcoco.engine.evidence import catalog, trust
 from streamcoco.engine.quality import guard
 
 
-def silencing(*names: str) -> AbstractContextManager:
+@contextmanager
+def silencing(*names: str) -> Iterator[None]:
     """Hold these sources' weights at 0. They still measure, as other sources rely on that."""
-    sources_for = catalog.sources_for
+    sources_for, prior_weights = catalog.sources_for, trust.prior_weights
 
-    def silenced(*arguments):
-        sources, example_index = sources_for(*arguments)
+    def pinned(*arguments):
+        sources, index = sources_for(*arguments)
         for source in sources:
             if source.name in names:
-                source.prior, source.spread = lambda: 0.0, 0.0
-            elif source.name == "model" and "pairs" in names:
-                source.prior = lambda: 1.0  # It would otherwise defer to the pairs.
-        return sources, example_index
+                source.spread = 0.0
+        return sources, index
 
-    return patch.object(catalog, "sources_for", silenced)
+    def zeroed(signals):
+        # Without the pairs, the model must not defer to them.
+        signals = replace(signals, has_pairs=signals.has_pairs and "pairs" not in names)
+        return prior_weights(signals) | dict.fromkeys(names, 0.0)
+
+    with patch.object(catalog, "sources_for", pinned), patch.object(trust, "prior_weights", zeroed):
+        yield
 
 
 REMOVALS = {

@@ -18,12 +18,13 @@ FACTORS = (0.5, 2)
 TOLERANCE = 0.5  # Points that any stream may lose.
 # The main weights and gates of the evidence, by the first regime in which each acts.
 CONSTANTS = {
-    "plain": """scores.LEAD graphs.NEAR graphs.KAPPA graphs.BALANCE graphs.WIDTH centroids.WEIGHT
-        centroids.SPAN centroids.BACKING centroids.WANDER centroids.MEMBERS graphs.MEMBERS
-        order.WEIGHT order.KAPPA order.STICKING order.EVEN proportions.UNDO""",
-    "side": "scores.WALK scores.PAIRS graphs.SIDE graphs.LINKS centroids.NOVELTY",
-    "labelled": """regression.WEIGHT regression.WIDTH regression.RIDGE regression.ANCHOR
-        recent.WEIGHT recent.SPAN trust.SPAN learner.HOLD_OUT example_index.REMOTENESS
+    "plain": """scores.LEAD priors.NEAR priors.GRAPH_KAPPA graphs.BALANCE graphs.WIDTH
+        priors.CENTROIDS centroids.SPAN priors.BACKING priors.WANDER priors.CENTROID_MEMBERS
+        priors.GRAPH_MEMBERS priors.ORDER priors.ORDER_KAPPA order.STICKING order.EVEN
+        proportions.UNDO""",
+    "side": "priors.WALK priors.PAIRS priors.SIDE priors.LINKS priors.NOVELTY",
+    "labelled": """priors.EXAMPLES regression.WIDTH regression.RIDGE regression.ANCHOR
+        priors.RECENT recent.SPAN trust.SPAN learner.HOLD_OUT example_index.REMOTENESS
         source.BURST""",
 }
 

@@ -62,12 +62,12 @@ def main() -> None:
     heading("", *STREAMS)
     for title, key in {
         "max-flow nodes for a batch": "warm",
-        "the same items, from cold": "cold",
-        "the whole window, from cold": "window",
+        "the same items, from scratch": "cold",
+        "the whole window, from scratch": "window",
     }.items():
         show(title, *(round(each[key] / CALLS) for each in totals))
     gaps = (f"{each['settled'] / each['reference'] - 1:+.2%}" for each in totals)
-    show("energy of a finalized window, over a cold full α-expansion", *gaps)
+    show("energy of a finalized window, over a full α-expansion from scratch", *gaps)
 
 
 if __name__ == "__main__":

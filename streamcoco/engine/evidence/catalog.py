@@ -5,7 +5,7 @@ from streamcoco.core.arrays import Floats
 from streamcoco.engine.evidence.centroids import SeenCentroids, SideCentroids
 from streamcoco.engine.evidence.example_index import ExampleIndex
 from streamcoco.engine.evidence.examples import Examples
-from streamcoco.engine.evidence.graphs import Links, Nearest, SideNearest
+from streamcoco.engine.evidence.graphs import Links, Nearest
 from streamcoco.engine.evidence.order import Order
 from streamcoco.engine.evidence.proportions import Proportions
 from streamcoco.engine.evidence.recent import Recent
@@ -34,12 +34,11 @@ def sources_for(
     if "features" in spaces:
         graphs.append(Nearest(scene, smoothness, "features", 0))
         if self_tuned:
-            sources.append(SeenCentroids(scene, model, graphs[0]))
-    if "side_features" in spaces and self_tuned:
-        sources.append(side := SideCentroids(scene, scene.archive.side_features.shape[1]))
-        graphs.append(SideNearest(scene, side.worth))
-    elif "side_features" in spaces:
+            sources.append(SeenCentroids(scene, model))
+    if "side_features" in spaces:
         graphs.append(Nearest(scene, smoothness, "side_features", len(spaces) - 1))
+        if self_tuned:
+            sources.append(SideCentroids(scene, scene.archive.side_features.shape[1]))
     example_index = ExampleIndex(scene, examples, scorers) if spaces else None
     if example_index is not None:
         sources += [Regression(scene, example_index), Recent(scene, example_index)]

@@ -1,7 +1,7 @@
 """How near an item is to the centre of each class, as the stream itself shows the classes."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,19 +9,12 @@ from streamcoco.core.arrays import Floats
 from streamcoco.core.compiled import kernel
 from streamcoco.core.rows import below_top
 from streamcoco.core.running import Running
-from streamcoco.engine.evidence.graphs import Nearest, rank_weights
+from streamcoco.engine.evidence.graphs import rank_weights
+from streamcoco.engine.evidence.priors import CENTROIDS
 from streamcoco.engine.evidence.scores import LEAD, LIMIT, Model
-from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source, ramp
+from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source
 
-WEIGHT = 0.7
 SPAN = 4096  # Items.
-# Each pair gives the values at which centroids start to count, and count in full.
-KAPPA = (0.05, 0.15)  # Agreement between neighbours. Noise has centroids too.
-BACKING = (0.45, 0.65)  # The share of neighbours that back their changes.
-WANDER = (0.002, 0.012)  # How far the stream's mix wanders.
-MEMBERS = (10, 30)  # Items for each class. The means of fewer are mostly noise.
-SIDE_KAPPA = (0.1, 0.5)  # Agreement of side features with the model.
-NOVELTY = (0.3, 0.7)  # The share of the side features that the model's own do not explain.
 _SHORT = 0.25  # A squared length below which a point's direction is mostly chance.
 _FAR = 25.0  # A squared length, where 1 is typical. The classes say little about such a point.
 
@@ -100,28 +93,19 @@ class Centroids(Source):
 
 
 class SeenCentroids(Centroids):
-    """Centroids of the features that the model saw. It may know them better, so they must earn say.
-
-    They earn it when the neighbours of the items that they would change back those changes, or when
-    a linear model meets a stream that moves.
-    """
+    """Centroids of the features that the model saw, and how far neighbours back their changes."""
 
     STATE = (*Centroids.STATE, "_backed", "_opposed")
 
-    def __init__(self, scene: Scene, model: Model, graph: Nearest) -> None:
+    def __init__(self, scene: Scene, model: Model) -> None:
         super().__init__(scene, "centroids", 0)
-        self._graph = graph
         self._model = model
         self._backed = Running()
         self._opposed = Running()
 
-    def prior(self) -> float:
-        linear, backed = self.scene.linear, self._backed.total
-        backing = ramp((backed + 2) / (backed + self._opposed.total + 4), *BACKING)
-        moving = ramp(self.scene.mix.wander, *WANDER)
-        earned = max(backing * self.scene.modesty, moving * linear)
-        maturity = ramp(self.scene.members, *MEMBERS)
-        return WEIGHT * ramp(self._graph.kappa, *KAPPA) * maturity * earned
+    def signals(self) -> dict[str, Any]:
+        backed = self._backed.total
+        return {"backing": (backed + 2) / (backed + self._opposed.total + 4)}
 
     def tune(self, recent: Items) -> None:
         super().tune(recent)
@@ -129,7 +113,7 @@ class SeenCentroids(Centroids):
             return
         base = self.scene.base
         new, old = (
-            (self._model.support(recent) + WEIGHT * support).argmax(axis=1),
+            (self._model.support(recent) + CENTROIDS * support).argmax(axis=1),
             base[recent.slots],
         )
         rows = np.flatnonzero(new != old)
@@ -140,11 +124,7 @@ class SeenCentroids(Centroids):
 
 
 class SideCentroids(Centroids):
-    """Centroids of the features with the side features, which the model never saw.
-
-    They also measure what side features are worth. Those must foretell the model's labels, or they
-    may be noise, and must not follow from its features, or it has already weighed them.
-    """
+    """Centroids with the side features too, and how well those foretell the model's labels."""
 
     STATE = (*Centroids.STATE, "_agreement")
 
@@ -153,12 +133,8 @@ class SideCentroids(Centroids):
         self._side = slice(-side_width, None)
         self._agreement = Agreement(scene.labeling)
 
-    def worth(self) -> float:
-        novelty = 1 - self.scene.redundancy
-        return ramp(self._agreement.kappa, *SIDE_KAPPA) * ramp(novelty, *NOVELTY)
-
-    def prior(self) -> float:
-        return self.worth() * self.scene.modesty
+    def signals(self) -> dict[str, Any]:
+        return {"side_centroids_kappa": self._agreement.kappa}
 
     def tune(self, recent: Items) -> None:
         super().tune(recent)

@@ -6,8 +6,9 @@ from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.running import Running
 from streamcoco.core.state import Stateful, Tree
 from streamcoco.engine.evidence.examples import CAPACITY, Examples
+from streamcoco.engine.evidence.priors import ramp, score_weights
 from streamcoco.engine.evidence.scores import Tempered
-from streamcoco.engine.evidence.source import Items, Scene, ramp
+from streamcoco.engine.evidence.source import Items, Scene
 
 # How much further the stream may lie from the hold-out rows than they do from each other, as the
 # log of a ratio of squared distances, before they count less and before they count nothing.
@@ -54,7 +55,8 @@ class ExampleIndex(Stateful):
 
     def opinions(self, items: Items) -> Floats:
         """(n, C) the model's probabilities, tempered and fused."""
-        logits = sum(np.float32(scorer.prior()) * scorer.support(items) for scorer in self._scorers)
+        weights = score_weights(self._scene.linearity, self._scene.has_pairs)
+        logits = sum(np.float32(weights[each.name]) * each.support(items) for each in self._scorers)
         return self._scene.labeling.probabilities(np.asarray(logits))
 
     def place(self, slots: Ints) -> None:

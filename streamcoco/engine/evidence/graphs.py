@@ -1,7 +1,7 @@
 """Sources that join items by weighted edges: nearest neighbours, and the caller's links."""
 
-from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -9,15 +9,9 @@ from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.core.energy import NO_EDGES, Edges
 from streamcoco.core.keys import EMPTY, distance_of, tag_of
-from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source, ramp
+from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source
 
-# Each graph's λ at full agreement. What the model never saw is worth more.
-NEAR = 3.0
-SIDE = 8.0
-LINKS = 6.0
-KAPPA = (0.1, 0.7)  # The agreement at which a graph starts to count, and counts in full.
-BALANCE = (0.15, 0.4)  # The same for an edge, by the ratio of its two classes' shares.
-MEMBERS = (10, 100)  # The same for a non-linear model, by the items for each class.
+BALANCE = (0.15, 0.4)  # The ratios of its classes' shares between which an edge fades in.
 WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
 
 
@@ -35,20 +29,11 @@ class Graph(Source):
         if smoothness is not None:
             self.spread = 0.0
 
-    @property
-    def kappa(self) -> float:
-        return self._agreement.kappa
-
-    def _full_weight(self) -> float:
-        raise NotImplementedError
-
     def _find_edges(self, slots: Ints) -> Edges:
         raise NotImplementedError
 
-    def prior(self) -> float:
-        if self._smoothness is not None:
-            return self._smoothness
-        return self._full_weight() * ramp(self.kappa, *KAPPA)
+    def signals(self) -> dict[str, Any]:
+        return {f"{self.name}_kappa": self._agreement.kappa, "smoothness": self._smoothness}
 
     def edges(self, items: Items) -> Edges:
         """The edges, between slots, that touch these items. Each item's weigh about 1 in all."""
@@ -71,12 +56,8 @@ class Nearest(Graph):
         self.name = name
         self._space = scene.spaces[space]
 
-    def _full_weight(self) -> float:
-        # The model scores near twins alike, so very close neighbours bring it no news.
-        news = 0.15 + 0.85 * ramp(self._space.radius, 0.15, 0.6)
-        # A model that bends its own borders knows more than the few neighbours of a young stream.
-        linear = self.scene.linear
-        return NEAR * news * (linear + 0.7 * (1 - linear) * ramp(self.scene.members, *MEMBERS))
+    def signals(self) -> dict[str, Any]:
+        return super().signals() | {f"{self.name}_radius": self._space.radius}
 
     def _find_edges(self, slots: Ints) -> Edges:
         space, scene = self._space, self.scene
@@ -94,24 +75,10 @@ class Nearest(Graph):
         self._agreement.add(base[recent.slots[rows]], base[tails], weights)
 
 
-class SideNearest(Nearest):
-    """The nearest in both modalities together, trusted as far as side features have `worth`."""
-
-    def __init__(self, scene: Scene, worth: Callable[[], float]) -> None:
-        super().__init__(scene, None, "side_features", len(scene.spaces) - 1)
-        self._worth = worth
-
-    def _full_weight(self) -> float:
-        return SIDE * self._worth()
-
-
 class Links(Graph):
     """Pairs that the caller says are related."""
 
     name = "links"
-
-    def _full_weight(self) -> float:
-        return LINKS
 
     def _find_edges(self, slots: Ints) -> Edges:
         window, pairs = self.scene.window, self.scene.links.pairs

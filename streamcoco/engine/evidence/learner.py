@@ -7,7 +7,8 @@ from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.labeling import Labels
 from streamcoco.engine.evidence.example_index import ExampleIndex
 from streamcoco.engine.evidence.examples import CAPACITY, HELD_OUT, Examples
-from streamcoco.engine.evidence.source import Scene, Source, ramp
+from streamcoco.engine.evidence.priors import ramp
+from streamcoco.engine.evidence.source import Scene, Source
 from streamcoco.engine.evidence.trust import Trust
 
 HOLD_OUT = 300  # Hold-out rows count as at most this many labels, so feedback can overrule them.

@@ -1,13 +1,14 @@
 """Arrival order: in many streams an item tends to have the class of the one before it."""
 
+from typing import Any
+
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source, ramp
+from streamcoco.engine.evidence.priors import ORDER_KAPPA
+from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source
 
-WEIGHT = 1.0
-KAPPA = (0.1, 0.3)  # The agreement at which order starts to count, and counts in full.
 STICKING = 0.7  # Below 1, as the model's labels also stick when its errors do.
 EVEN = 0.7  # Even shares mixed into the usual ones, so that the chain can leave for any class.
 REACH = 24  # Items. The chain has forgotten anything further away.
@@ -25,8 +26,8 @@ class Order(Source):
         super().__init__(scene)
         self._agreement = Agreement(scene.labeling)
 
-    def prior(self) -> float:
-        return WEIGHT * ramp(self._agreement.kappa, *KAPPA)
+    def signals(self) -> dict[str, Any]:
+        return {"order_kappa": self._agreement.kappa}
 
     def tune(self, recent: Items) -> None:
         scene, usual = self.scene, self.scene.mix.usual
@@ -36,7 +37,7 @@ class Order(Source):
 
     def support(self, items: Items) -> Floats | None:
         kappa, scene, window = self._agreement.kappa, self.scene, self.scene.window
-        if kappa <= KAPPA[0]:
+        if kappa <= ORDER_KAPPA[0]:
             return None
         usual = scene.mix.usual + EVEN / scene.labeling.classes
         usual = (usual / usual.sum()).astype(np.float32)

@@ -19,9 +19,6 @@ class Proportions(Source):
         self._shares = shares
         self.multipliers = Multipliers(scene.labeling.classes)
 
-    def prior(self) -> float:
-        return 1.0
-
     def target(self) -> Floats:
         """The shares that were given, or else the model's own, corrected by feedback."""
         scene = self.scene

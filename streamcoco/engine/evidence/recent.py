@@ -12,7 +12,6 @@ from streamcoco.engine.evidence.example_index import ExampleIndex
 from streamcoco.engine.evidence.examples import HELD_OUT
 from streamcoco.engine.evidence.source import Items, Scene, Source
 
-WEIGHT = 2.5
 SPAN = 500  # Items.
 DOUBT = 0.05  # The weight of an imagined example on which the model is right.
 _HEAVIEST = 20  # Only this many examples are used for an item,
@@ -26,9 +25,6 @@ class Recent(Source):
     def __init__(self, scene: Scene, index: ExampleIndex) -> None:
         super().__init__(scene)
         self._index = index
-
-    def prior(self) -> float:
-        return WEIGHT * self.scene.modesty if len(self._index.examples) else 0.0
 
     def support(self, items: Items) -> Floats | None:
         index = self._index

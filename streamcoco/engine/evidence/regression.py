@@ -5,6 +5,8 @@ solve (K + RIDGE · I) α = what the opinions leave unexplained. They are solved
 then. In between, each new label corrects α in a small block of the examples around it.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg
 
@@ -13,8 +15,6 @@ from streamcoco.core.compiled import kernel
 from streamcoco.engine.evidence.example_index import ExampleIndex
 from streamcoco.engine.evidence.source import Items, Scene, Source
 
-WEIGHT = 4.0
-FEW = 200  # With this many examples, it has half of that weight.
 ANCHOR = 0.5  # The say of the model's opinion in an estimate.
 LEFT = 0.7  # The share of an example's opinion that the coefficients need not explain.
 WIDTH = 1.0  # In typical squared distances from an example to its `_RANK`-th nearest.
@@ -38,11 +38,13 @@ class Regression(Source):
         self._epoch = 0
         self._says: Floats = np.zeros(2)
 
-    def prior(self) -> float:
-        """Hold-out rows that lie far from the stream earn no weight until feedback backs them."""
-        index = self._index
-        count = len(index.examples) - (1 - index.likeness) * len(index.examples.held_out())
-        return WEIGHT * count / (count + FEW)
+    def signals(self) -> dict[str, Any]:
+        examples, likeness = self._index.examples, self._index.likeness
+        return {
+            "examples": len(examples),
+            "hold_out": len(examples.held_out()),
+            "likeness": likeness,
+        }
 
     def support(self, items: Items) -> Floats | None:
         index = self._index

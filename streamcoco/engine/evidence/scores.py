@@ -11,8 +11,6 @@ from streamcoco.engine.evidence.source import Items, Scene, Source
 
 LEAD = 2.0  # Nats by which a tempered source's best class typically leads its second.
 LIMIT = 30.0  # Nats. No source is surer than this.
-WALK = 0.25
-PAIRS = 1.0
 
 
 class Tempered(Source):
@@ -62,12 +60,6 @@ class Model(Tempered):
         is_margin = self.scene.labeling.score_kind == "margin"
         return factor if factor > 1 or is_margin else math.sqrt(factor)
 
-    def prior(self) -> float:
-        """Pairs know all that linear one-vs-all scores do, and the walk starts from those."""
-        scene = self.scene
-        has_pairs = scene.archive.fused.shape[1] and not scene.labeling.multilabel
-        return 1 - scene.linear if has_pairs else 1.0
-
 
 class Walk(Tempered):
     """log π of the random walk. It ranks classes well, but is far too flat until tempered."""
@@ -79,9 +71,6 @@ class Walk(Tempered):
         walk = np.ascontiguousarray(items.fused[:, : labeling.classes])
         return walk + np.float32(np.log(labeling.classes)) if labeling.multilabel else walk
 
-    def prior(self) -> float:
-        return WALK
-
 
 class Pairs(Tempered):
     """Each class's worst one-vs-one margin: a class that loses to any other is unlikely."""
@@ -90,6 +79,3 @@ class Pairs(Tempered):
 
     def _scores(self, items: Items) -> Floats:
         return np.ascontiguousarray(items.fused[:, self.scene.labeling.classes :])
-
-    def prior(self) -> float:
-        return PAIRS

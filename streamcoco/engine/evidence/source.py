@@ -13,6 +13,7 @@ from streamcoco.core.running import Running
 from streamcoco.core.space import Space
 from streamcoco.core.state import Stateful
 from streamcoco.core.window import Window
+from streamcoco.engine.evidence.priors import ramp
 from streamcoco.engine.evidence.sample import Sample
 from streamcoco.engine.evidence.shares import ModelShares
 
@@ -45,16 +46,6 @@ class Scene(Stateful):
         self.redundancy = 0.0  # How much of the side features it explains.
 
     @property
-    def linear(self) -> float:
-        """1 for a model that is linear in the features, and 0 for one that knows more than that."""
-        return 0.5 if self.linearity is None else ramp(self.linearity, 0.9, 0.98)
-
-    @property
-    def modesty(self) -> float:
-        """The say of a simple rule. A model that can bend its own borders needs one less."""
-        return 0.25 + 0.75 * self.linear
-
-    @property
     def members(self) -> float:
         """How many items of a typical item's class the stream has had."""
         usual = self.mix.usual
@@ -69,6 +60,19 @@ class Scene(Stateful):
     def independence(self) -> float:
         """What one true label is worth. In a bursty stream, labels repeat each other's news."""
         return 1 / (1 + BURST * self.mix.wander)
+
+    @property
+    def has_pairs(self) -> bool:
+        return bool(self.archive.fused.shape[1]) and not self.labeling.multilabel
+
+    def signals(self) -> dict[str, Any]:
+        return {
+            "linearity": self.linearity,
+            "redundancy": self.redundancy,
+            "wander": self.mix.wander,
+            "members": self.members,
+            "has_pairs": self.has_pairs,
+        }
 
     def items(self, sequences: Ints) -> "Items":
         slots = sequences % self.window.capacity
@@ -119,16 +123,16 @@ class Source(Stateful):
     """One kind of evidence. Its support for each class is weighted by `Trust` and summed."""
 
     name: str
-    spread = 1.0  # How far feedback may move the weight from `prior`: a standard deviation.
+    spread = 1.0  # How far feedback may move the weight from its prior: a standard deviation.
     needs_tuning = False  # It has no sense of scale until `tune` has seen some rows.
     relational = False  # Its support comes from other items' beliefs, so it is asked after them.
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
 
-    def prior(self) -> float:
-        """The weight that this source deserves on what can be seen without labels."""
-        raise NotImplementedError
+    def signals(self) -> dict[str, Any]:
+        """What it has measured, as fields of `Signals`."""
+        return {}
 
     def support(self, items: Items) -> Floats | None:
         """(n, C) float32 logits, one row if it is the same for all, or None for no opinion."""
@@ -177,8 +181,3 @@ class Agreement(Stateful):
     def kappa(self) -> float:
         """Shrunk toward 0 while there are few pairs that could have disagreed."""
         return float(self._excess.total / (self._room.total + 4))
-
-
-def ramp(value: float, low: float, high: float) -> float:
-    """0 up to `low`, 1 from `high`, and linear between."""
-    return min(1.0, max(0.0, (value - low) / (high - low)))

@@ -1,6 +1,6 @@
 """How far each source is trusted: one weight θ_s, so that an item's logits are Σ_s θ_s support_s.
 
-Each source proposes a prior weight from what it can see without labels. Labels then move the
+Each source has a prior weight, from what can be seen without labels. Labels then move the
 weights by Bayesian logistic regression on the support that each item had when it was answered.
 The likelihood is kept as a running quadratic (Laplace's approximation), in which old labels fade.
 """
@@ -15,6 +15,7 @@ from streamcoco.core.compiled import kernel
 from streamcoco.core.labeling import Labels
 from streamcoco.core.state import Stateful, fill_ring, read_ring
 from streamcoco.engine.evidence.example_index import ExampleIndex
+from streamcoco.engine.evidence.priors import Signals, prior_weights
 from streamcoco.engine.evidence.source import Scene, Source
 
 SPAN = 500  # Labels.
@@ -100,7 +101,11 @@ class Trust(Stateful):
         return gradient, hessian.sum(axis=0, dtype=float)
 
     def _posterior(self) -> Floats:
-        scene, priors = self._scene, np.array([source.prior() for source in self._sources])
+        scene, measured = self._scene, self._scene.signals()
+        for source in self._sources:
+            measured |= source.signals()
+        by_name = prior_weights(Signals(**measured))
+        priors = np.array([by_name[source.name] for source in self._sources])
         if not (self._feedback.any() or self._hold_out.any()):
             return priors
         quadratic = scene.sample.fairness * scene.independence * self._feedback
