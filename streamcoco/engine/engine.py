@@ -162,16 +162,31 @@ class Engine(Stateful):
             self._fit_spaces()
         self.learner.study_hold_out()
 
-    def rebuild(self) -> None:
-        """Derive the state again from the facts, as if the window's items were arriving now."""
+    def rebuild(self, saved: Tree) -> None:
+        """Derive the state again from the facts, as if the window's items were arriving now.
+
+        Of what another revision `saved`, it keeps all that the window cannot show again: what
+        labels taught the weights, the shares, and what each source keeps.
+        """
         window, end = self.window, self.window.end
-        self.trust.settle()
         self._reviewed = window.first
         self._fit_spaces()
+        self._carry_over(saved)
         for start in range(window.first, end, window.max_arrivals):
             window.end = min(end, start + window.max_arrivals)
             self._absorb(self.archive.read(np.arange(start, window.end)), leaving=0)
-        self.learner.study_hold_out()
+        self.learner.study_again()
+        self._carry_over(saved)  # The window's items have been counted in it already.
+
+    def _carry_over(self, saved: Tree) -> None:
+        parts, end = saved["parts"], self.window.end
+        self.scene.sample.restore(saved["scene"]["sample"], end)
+        self.scene.mix.restore(saved["scene"]["mix"], end)
+        for source in self.sources:
+            theirs = parts.get(source.name, {})
+            source.restore({key: theirs[key] for key in source.KEPT if key in theirs}, end)
+        names = [name for name in parts if name != "atlas" and not name.startswith("space ")]
+        self.trust.carry_over(saved["trust"], names)
 
     def forget(self) -> None:
         """The stream has shifted, so what feedback taught is stale."""

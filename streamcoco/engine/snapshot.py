@@ -4,7 +4,7 @@
 
 The body keeps facts apart from derived state. Facts (settings, items, answers, labels, counts) are
 read by every later version. Derived state (graphs, weights, multipliers) is stamped with the
-engine's revision, and another revision rebuilds it from the facts.
+engine's revision, and another revision rebuilds it from the facts, keeping what labels taught.
 """
 
 import struct
@@ -76,4 +76,4 @@ def restore(stream: StreamState, tree: Tree) -> None:
     if tree["revision"] == ENGINE_REVISION:
         engine.restore(tree["derived"], items)
     else:
-        stream.rebuild()
+        stream.rebuild(tree["derived"])

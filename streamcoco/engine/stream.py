@@ -7,6 +7,7 @@ from streamcoco.core.archive import Rows
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch, Layout
 from streamcoco.core.labeling import Labels
+from streamcoco.core.state import Tree
 from streamcoco.core.window import Window
 from streamcoco.engine.engine import Departures, Engine
 from streamcoco.engine.policy import Decisions, Policy
@@ -64,10 +65,10 @@ class StreamState:
             engine.forget()
         engine.learner.feedback(sequences[lesson.rows], truths[lesson.rows], sampled, lesson.is_new)
 
-    def rebuild(self) -> None:
-        """Derive the engine's state from the facts."""
+    def rebuild(self, saved: Tree) -> None:
+        """Derive the engine's state from the facts, and from what another revision learned."""
         assert self.engine is not None
-        self.engine.rebuild()
+        self.engine.rebuild(saved)
         ledger, sequences = self.monitor.ledger, np.arange(self.window.first, self.window.end)
         sequences = sequences[ledger.status[sequences % ledger.capacity] != UNLABELLED]
         self.engine.learner.pin(sequences, ledger.truths[sequences % ledger.capacity])

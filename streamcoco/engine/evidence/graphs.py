@@ -18,7 +18,7 @@ WIDTH = 4.0  # σ², in typical squared distances to the k-th neighbour.
 class Graph(Source):
     """Its weight is λ. Part acts through neighbours' beliefs, and part through the cut's edges."""
 
-    STATE = ("_agreement",)
+    STATE = KEPT = ("_agreement",)
     relational = True
     spread = 1.5
 

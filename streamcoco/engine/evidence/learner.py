@@ -71,6 +71,11 @@ class LabelLearner:
         count = len(truths)
         self._examples.add(rows, truths, np.full(count, HELD_OUT), np.ones(count, np.bool_))
 
+    def study_again(self) -> None:
+        """Take in every example anew, now that the sources have a sense of scale."""
+        self._place(np.arange(len(self._examples)))
+        self.study_hold_out()
+
     def study_hold_out(self) -> None:
         """Weigh the sources on the hold-out rows, each judged without itself."""
         scene, slots = self._scene, self._examples.held_out()

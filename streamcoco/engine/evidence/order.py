@@ -17,7 +17,7 @@ REACH = 24  # Items. The chain has forgotten anything further away.
 class Order(Source):
     """A sticky hidden Markov chain over the beliefs of the items before and after."""
 
-    STATE = ("_agreement",)
+    STATE = KEPT = ("_agreement",)
     name = "order"
     relational = True
     spread = 0.5

@@ -10,7 +10,7 @@ UNDO = 0.1  # Of the shift in shares that smoothing causes, when nothing better 
 
 
 class Proportions(Source):
-    STATE = ("multipliers",)
+    STATE = KEPT = ("multipliers",)
     name = "proportions"
     spread = 0.3
 

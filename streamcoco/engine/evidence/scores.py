@@ -16,7 +16,7 @@ LIMIT = 30.0  # Nats. No source is surer than this.
 class Tempered(Source):
     """Scores of any scale, brought to one at which the best class typically leads by `LEAD`."""
 
-    STATE = ("_lead",)
+    STATE = KEPT = ("_lead",)
     spread = 0.5
     needs_tuning = True
 

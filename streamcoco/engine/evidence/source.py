@@ -1,7 +1,7 @@
 """What a source of evidence is, and what it may look at."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -122,6 +122,7 @@ class Items:
 class Source(Stateful):
     """One kind of evidence. Its support for each class is weighted by `Trust` and summed."""
 
+    KEPT: ClassVar[tuple[str, ...]] = ()  # Of `STATE`: what means the same in every revision.
     name: str
     spread = 1.0  # How far feedback may move the weight from its prior: a standard deviation.
     needs_tuning = False  # It has no sense of scale until `tune` has seen some rows.

@@ -13,7 +13,7 @@ import numpy as np
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.core.labeling import Labels
-from streamcoco.core.state import Stateful, fill_ring, read_ring
+from streamcoco.core.state import Stateful, Tree, fill_ring, read_ring
 from streamcoco.engine.evidence.example_index import ExampleIndex
 from streamcoco.engine.evidence.priors import Signals, prior_weights
 from streamcoco.engine.evidence.source import Scene, Source
@@ -70,6 +70,20 @@ class Trust(Stateful):
         self._hold_out = np.zeros_like(self._hold_out)
         self.settle()
         self._fit(self._hold_out, support, truths, weight)
+
+    def carry_over(self, saved: Tree, names: list[str]) -> None:
+        """Take what labels taught another revision, whose sources had these names.
+
+        A quadratic depends on neither the priors nor the classes. Sources that are new start from
+        their priors, and those that are gone count as having no weight.
+        """
+        ours = [row for row, source in enumerate(self._sources) if source.name in names]
+        theirs = [names.index(self._sources[row].name) for row in ours]
+        for name in ("_feedback", "_hold_out"):
+            quadratic = np.zeros_like(getattr(self, name))
+            quadratic[np.ix_([*ours, -1], ours)] = saved[name][np.ix_([*theirs, -1], theirs)]
+            setattr(self, name, quadratic)
+        self.settle()
 
     def fade(self, keep: float) -> None:
         self._feedback, self._hold_out = keep * self._feedback, keep * self._hold_out
