@@ -13,10 +13,10 @@ import msgspec
 import numpy as np
 
 from streamcoco.core.arrays import Bools, Floats
-from streamcoco.results import Calibration, ClassName, FeedbackResult, Label
+from streamcoco.results import Calibration, ClassName, FeedbackResult, Label, ResultsPage
 from streamcoco.serving import arrow_body, environment
 from streamcoco.serving.arrow_body import ARROW
-from streamcoco.serving.messages import ErrorAnswer, ResultsAnswer
+from streamcoco.serving.messages import ErrorAnswer
 from streamcoco.serving.outgoing import encode_request, plain_columns
 from streamcoco.serving.refusals import ServiceError
 
@@ -164,10 +164,10 @@ class Client:
         keys = self._target | plain_columns(labels=labels)
         return _read(self._send("calibrate", keys, columns, repeatable=False), Calibration)
 
-    def results(self, after: int = 0, limit: int = 1000) -> ResultsAnswer:
+    def results(self, after: int = 0, limit: int = 1000) -> ResultsPage:
         """Finalized items from a cursor. Pass the answer's `next` to the next call."""
         keys = self._stream | {"after": after, "limit": limit}
-        return _read(self._send("results", keys), ResultsAnswer)
+        return _read(self._send("results", keys), ResultsPage)
 
     def flush(self) -> int:
         """Finalize all that is in the window, and return how many items that was."""

@@ -41,6 +41,19 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ResultsPage:
+    """Finalized items, oldest first. A cursor counts the stream's finalized items."""
+
+    ids: list[str]
+    labels: list[Label]
+    base_labels: list[Label]
+    confidence: list[float]
+    changed: list[bool]
+    model_versions: list[str]
+    next: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class FeedbackResult:
     """What became of each label given to `feedback`."""
 

@@ -1,4 +1,4 @@
-"""A snapshot of one stream: all that the metrics export."""
+"""A snapshot of one stream's counts, accuracy and weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -14,7 +14,7 @@ from streamcoco.cluster.locator import Layout, Locator, NoShardsError
 from streamcoco.cluster.session import ray_session
 from streamcoco.errors import InputError
 from streamcoco.host.errors import UnavailableError
-from streamcoco.host.front import Front
+from streamcoco.host.interface import Host
 from streamcoco.host.status import HostStatus, StreamEntry
 
 _POLL_SECONDS = 0.5
@@ -22,7 +22,7 @@ _POLL_SHARE = 0.05  # Of this process's time, however many streams there are.
 _SILENT_SECONDS = 5.0  # A shard that takes longer to report counts as down.
 
 
-class ClusterHost(Front):
+class ClusterHost(Host):
     """A `Host` in front of the shards that `locator` names. It follows them when they restart."""
 
     def __init__(self, locator: str) -> None:

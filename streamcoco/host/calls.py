@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from streamcoco.host.errors import QueueFullError, UnavailableError
-from streamcoco.host.requests import Request
+from streamcoco.host.interface import Request
 
 # One step's share of the writer, so that a busy stream cannot keep the others waiting.
 _MAX_STEP_CALLS = 256

@@ -1,13 +1,25 @@
 """What the service and the plugin call, whether streams live in this process or on a cluster."""
 
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Self
 
+from streamcoco.errors import InputError
+from streamcoco.host.errors import code_of
+from streamcoco.host.settings import require_name
 from streamcoco.host.status import HostStatus, StreamEntry, StreamInfo
-from streamcoco.results import Calibration, ClassName, Explanation, FeedbackResult, Label, Result
+from streamcoco.inputs.ids import read_ids
+from streamcoco.results import (
+    Calibration,
+    ClassName,
+    Explanation,
+    FeedbackResult,
+    Result,
+    ResultsPage,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,20 +44,15 @@ class Answer:
     classes: tuple[ClassName, ...]  # The columns of `result.probabilities`.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ResultsPage:
-    """Finalized items, oldest first. A cursor counts the stream's finalized items."""
+class Request(NamedTuple):
+    """One `relabel` call."""
 
-    ids: list[str]
-    labels: list[Label]
-    base_labels: list[Label]
-    confidence: list[float]
-    changed: list[bool]
-    model_versions: list[str]
-    next: int
+    target: Target
+    items: Mapping[str, Any]
+    id_prefix: str  # For made-up ids. Chosen by the caller's side, so that a resend is a retry.
 
 
-class Host(Protocol):
+class Host(ABC):
     """Named streams behind a queue. Any thread may call any method.
 
     No method but `close` blocks or raises. A future fails with `InputError` or a `HostError`, and
@@ -62,9 +69,12 @@ class Host(Protocol):
 
         Missing ids are made up, and missing timestamps are filled in where the stream needs them.
         """
+        request = Request(target, items, new_id_prefix())
+        return self._call("relabel", target.stream, target.model_version, request)
 
     def calibrate(self, target: Target, rows: Mapping[str, Any]) -> Future[Calibration]:
         """Learn from `rows`, the arguments of `Relabeler.calibrate`. May create the stream."""
+        return self._call("calibrate", target.stream, target.model_version, target, rows)
 
     def feedback(
         self,
@@ -75,6 +85,7 @@ class Host(Protocol):
         model_version: str | None = None,
     ) -> Future[FeedbackResult]:
         """Give true labels to every model version that answered these ids, or to the one named."""
+        return self._call("feedback", stream, model_version, ids, labels, kind, model_version)
 
     def mark_fallback(self, target: Target, ids: Sequence[str]) -> Future[None]:
         """Record that the model's own labels were served for these ids. Never refused as full.
@@ -83,41 +94,82 @@ class Host(Protocol):
         the engine are counted, and marked if a retry brings them. To be able to name the items
         of a call that overruns its budget, give it ids from `new_ids`.
         """
+        try:
+            texts = read_ids(ids)
+        except InputError as error:
+            return self._refused(error)
+        version = target.model_version
+        return self._call("mark_fallback", target.stream, version, version, texts)
 
     def results(self, stream: str, after: int = 0, limit: int = 1000) -> Future[ResultsPage]:
         """Up to `limit` finalized items after the cursor. May fail with `CursorExpiredError`."""
+        return self._call("results", stream, None, after, limit)
 
     def flush(self, stream: str) -> Future[int]:
         """Finalize all that is in the stream's windows, and return how many items that was."""
+        return self._call("flush", stream, None)
 
     def explain(
         self, stream: str, item_id: str, model_version: str | None = None
     ) -> Future[Explanation]:
         """Explain an item that is still in a window."""
+        return self._call("explain", stream, model_version, item_id, model_version)
 
     def streams(self) -> Future[list[StreamEntry]]:
         """Every stream, by name."""
+        return self.submit("streams", "", ())
 
     def describe(self, stream: str) -> Future[StreamInfo]:
         """A stream's versions, settings, exact counts and cursors."""
+        return self._call("describe", stream, None)
 
     def reset(self, stream: str) -> Future[int]:
         """Finalize the windows, then forget them and all that was learned. Results stay.
 
         The next call may bring other classes. Returns how many items were finalized.
         """
+        return self._call("reset", stream, None)
 
     def delete(self, stream: str) -> Future[None]:
         """Remove a stream and its results."""
+        return self._call("delete", stream, None)
 
+    @abstractmethod
     def count_refusal(self, code: str) -> None:
         """Count a request that was refused before it reached the host, such as a huge body."""
 
+    @abstractmethod
     def status(self) -> HostStatus:
         """The latest snapshot. It never waits for the engine."""
 
+    @abstractmethod
     def close(self) -> None:
         """Finish the queued calls and release the store. Safe to call twice."""
+
+    @abstractmethod
+    def submit(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Future[Any]:
+        """Start a call whose stream and version names are valid."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, name: str, stream: str, version: str | None, *arguments: Any) -> Future[Any]:
+        try:
+            require_name("stream", stream)
+            if version not in (None, ""):
+                require_name("model_version", version)
+        except InputError as error:
+            return self._refused(error)
+        return self.submit(name, stream, arguments)
+
+    def _refused(self, error: Exception) -> Future[Any]:
+        self.count_refusal(code_of(error))
+        future = Future[Any]()
+        future.set_exception(error)
+        return future
 
 
 def new_ids(count: int) -> list[str]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from streamcoco.config import shown
 from streamcoco.core.batch import Batch
 from streamcoco.errors import InputError
 from streamcoco.host.errors import StreamMismatchError
-from streamcoco.host.interface import Target, numbered_ids
+from streamcoco.host.interface import Request, Target, numbered_ids
 from streamcoco.inputs.containers import list_of
 from streamcoco.relabeler import Relabeler
 
@@ -19,14 +19,6 @@ _SHARED_COLUMNS = frozenset({"scores", "features", "side_features", "ovo"})
 _RELABEL_COLUMNS = _SHARED_COLUMNS | {"ids", "links", "timestamps"}
 _CALIBRATE_COLUMNS = _SHARED_COLUMNS | {"labels"}
 _NEW_MODEL = "For a new model, send a new model_version, or reset the stream."
-
-
-class Request(NamedTuple):
-    """One `relabel` call."""
-
-    target: Target
-    items: Mapping[str, Any]
-    id_prefix: str  # For made-up ids. Chosen by the caller's side, so that a resend is a retry.
 
 
 def read_items(engine: Relabeler, request: Request) -> Batch:

@@ -6,9 +6,8 @@ from streamcoco.config import shown
 from streamcoco.engine import codec
 from streamcoco.errors import InputError
 from streamcoco.host.errors import CursorExpiredError
-from streamcoco.host.interface import ResultsPage
 from streamcoco.host.store import Chunk, Span, Store
-from streamcoco.results import Finalized
+from streamcoco.results import Finalized, ResultsPage
 
 MAX_PAGE = 100_000
 _MAX_CURSOR = 2**62

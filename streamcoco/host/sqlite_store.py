@@ -1,4 +1,4 @@
-"""The store, as one SQLite file or in memory. docs/recovery.md describes the format."""
+"""The store, as one SQLite file or in memory. docs/architecture.md describes the format."""
 
 import errno
 import sqlite3

@@ -14,8 +14,8 @@ from streamcoco.config import shown
 from streamcoco.core.batch import Batch
 from streamcoco.errors import InputError
 from streamcoco.host.errors import HostError, StoreDamagedError
-from streamcoco.host.interface import Answer, Target
-from streamcoco.host.requests import Request, plain_labels, read_items, read_rows
+from streamcoco.host.interface import Answer, Request, Target
+from streamcoco.host.requests import plain_labels, read_items, read_rows
 from streamcoco.host.results_log import oldest_cursor, to_chunk
 from streamcoco.host.settings import Limits, StreamSettings
 from streamcoco.host.status import StreamInfo, VersionInfo

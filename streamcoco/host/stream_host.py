@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from streamcoco.host.calls import Call, CallQueue
 from streamcoco.host.errors import HostError
-from streamcoco.host.front import Front
+from streamcoco.host.interface import Host
 from streamcoco.host.meters import Meters
 from streamcoco.host.settings import Settings
 from streamcoco.host.sqlite_store import SqliteStore
@@ -19,7 +19,7 @@ from streamcoco.host.store import Store
 from streamcoco.host.writer import Writer
 
 
-class StreamHost(Front):
+class StreamHost(Host):
     """A `Host` with one writer thread.
 
     `state` is the folder that keeps the streams across restarts, or a store that is already

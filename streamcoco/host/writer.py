@@ -15,12 +15,13 @@ from streamcoco.errors import InputError
 from streamcoco.host.cache import StreamCache
 from streamcoco.host.calls import Call, CallQueue, settle
 from streamcoco.host.errors import EngineError, HostError, StoreError, UnknownStreamError, code_of
-from streamcoco.host.interface import Answer, ResultsPage
+from streamcoco.host.interface import Answer
 from streamcoco.host.meters import Meters
 from streamcoco.host.results_log import read_page
 from streamcoco.host.settings import Settings
 from streamcoco.host.store import Store
 from streamcoco.host.stream import Stream
+from streamcoco.results import ResultsPage
 
 logger = logging.getLogger("streamcoco.host")
 

@@ -66,8 +66,8 @@ def json_response(answer: object, status: int = 200) -> Response:
     return Response(encode_json(answer), status, media_type=JSON)
 
 
-def arrow_response(answer: msgspec.Struct, other_keys: tuple[str, ...]) -> Response:
-    fields = {key: v for key, v in msgspec.structs.asdict(answer).items() if v is not None}
+def arrow_response(answer: Any, other_keys: tuple[str, ...]) -> Response:
+    fields = {key: v for key in answer.__annotations__ if (v := getattr(answer, key)) is not None}
     metadata = {key: fields.pop(key) for key in other_keys if key in fields}
     try:
         return Response(arrow_body.encode(fields, encode_json(metadata)), media_type=ARROW)

@@ -1,12 +1,12 @@
 """Joins a runtime to a BentoML service. The service and the plugin both do it this way."""
 
+import inspect
 import os
 from typing import Any
 
 import anyio.to_thread
 import bentoml
 from bentoml._internal.configuration.containers import BentoMLContainer
-from bentoml._internal.utils import is_async_callable
 from starlette.applications import Starlette
 
 from streamcoco.errors import InputError
@@ -34,7 +34,7 @@ def install(service: Any, runtime: Runtime, app: Starlette, prefix: str = "") ->
 
 def _metrics_hook(runtime: Runtime, existing: Any) -> Any:
     async def with_streamcoco(instance: object, text: str) -> str:
-        if is_async_callable(existing):
+        if inspect.iscoroutinefunction(existing):
             text = await existing(instance, text)
         elif existing is not None:
             text = await anyio.to_thread.run_sync(existing, instance, text)

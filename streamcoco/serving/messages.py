@@ -90,22 +90,6 @@ class RelabelAnswer(Struct, kw_only=True, omit_defaults=True):
     top_classes: list[list[ClassName]] | None = None  # or with `top_k`, those of each row.
 
 
-class FeedbackAnswer(Struct):
-    matched: int
-    repeated: int
-    unknown: list[str]
-
-
-class ResultsAnswer(Struct):
-    ids: list[str]
-    labels: list[Label]
-    base_labels: list[Label]
-    confidence: list[float]
-    changed: list[bool]
-    model_versions: list[str]
-    next: int
-
-
 class FinalizedAnswer(Struct):
     finalized: int
 

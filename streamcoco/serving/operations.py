@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamcoco.host import Host, Target
-from streamcoco.results import Calibration, Explanation
+from streamcoco.results import Calibration, Explanation, FeedbackResult, ResultsPage
 from streamcoco.serving import messages as m
 from streamcoco.serving.bodies import item_columns
 
@@ -32,12 +32,11 @@ async def relabel(host: Host, request: m.RelabelRequest) -> m.RelabelAnswer:
     )
 
 
-async def feedback(host: Host, request: m.FeedbackRequest) -> m.FeedbackAnswer:
+async def feedback(host: Host, request: m.FeedbackRequest) -> FeedbackResult:
     """Give the true labels of earlier items, to whichever model version answered them."""
     ids: Any = request.ids
     call = host.feedback(request.stream, ids, request.labels, request.kind, request.model_version)
-    result = await wrap_future(call)
-    return m.FeedbackAnswer(result.matched, result.repeated, result.unknown)
+    return await wrap_future(call)
 
 
 async def calibrate(host: Host, request: m.CalibrateRequest) -> Calibration:
@@ -45,10 +44,9 @@ async def calibrate(host: Host, request: m.CalibrateRequest) -> Calibration:
     return await wrap_future(host.calibrate(_target(request), item_columns(request)))
 
 
-async def results(host: Host, request: m.ResultsRequest) -> m.ResultsAnswer:
+async def results(host: Host, request: m.ResultsRequest) -> ResultsPage:
     """Read the items that left the window, oldest first, from a cursor."""
-    page = await wrap_future(host.results(request.stream, request.after, request.limit))
-    return m.ResultsAnswer(*(getattr(page, name) for name in m.ResultsAnswer.__struct_fields__))
+    return await wrap_future(host.results(request.stream, request.after, request.limit))
 
 
 async def flush(host: Host, request: m.StreamRequest) -> m.FinalizedAnswer:

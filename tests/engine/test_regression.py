@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 from sklearn.kernel_ridge import KernelRidge
 
+from streamcoco.core.labeling import FLOOR
 from streamcoco.engine.evidence import regression
 from tests.support.data import blobs
 from tests.support.streams import ids, push, relabeler_for
@@ -22,6 +24,15 @@ def gram_of(source, index):
     return (np.exp(-distances) + np.exp(-distances / 4)) / 2
 
 
+def targets_of(stream, index):
+    """From the model's scores, tempered as `Model` documents, and the true labels."""
+    logits = np.log(stream.scores + FLOOR)
+    (model,) = index._scorers
+    opinions = softmax(logits * model._factor(model._lead.mean()), axis=1)
+    left = regression.LEFT
+    return np.eye(3)[stream.truth] - left * opinions - (1 - left) * opinions.mean(axis=0)
+
+
 def ridge(gram, targets):
     return KernelRidge(alpha=regression.RIDGE, kernel="precomputed").fit(gram, targets)
 
@@ -36,7 +47,7 @@ def test_each_hold_out_row_is_judged_as_if_it_were_left_out(seed):
     items.own_examples = rows
     found = source.support(items) - regression.ANCHOR * (index.opinions(items) - 0.5)
 
-    gram, targets = gram_of(source, index), source._targets()
+    gram, targets = gram_of(source, index), targets_of(held, index)
     for row in rows:
         rest = rows != row
         expected = ridge(gram[rest][:, rest], targets[rest]).predict(gram[[row]][:, rest])
@@ -54,7 +65,7 @@ def test_block_updates_fit_the_new_labels_and_approach_a_full_solve(seed):
     source, index = parts_of(relabeler)
     assert source._solved == 400
 
-    gram, targets = gram_of(source, index), source._targets()
+    gram, targets = gram_of(source, index), targets_of(stream[:560], index)
     coefficients = index.coefficients[:560]
     fitted = gram @ coefficients
     np.testing.assert_allclose(

@@ -8,9 +8,9 @@ import pytest
 from pyarrow import parquet
 
 from streamcoco import Config
-from streamcoco.tables import parquet as parquet_reader
 from streamcoco.tables.options import ADDED_COLUMNS
 from streamcoco.tables.read import lines
+from streamcoco.tables.read import parquet as parquet_reader
 from tests.support.data import blobs
 from tests.tables.logs import (
     answers,

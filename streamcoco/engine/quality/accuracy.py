@@ -1,7 +1,7 @@
 """Accuracy on sampled feedback, scored on the answers that were given before it was known."""
 
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,7 @@ class Tally(Stateful):
         self.outcomes = np.zeros((2, 2, 2), np.int64)  # Indexed by a column of `Samples.right`.
         self.by_class = np.zeros((3, classes), np.int64)
         self._recent: dict[int, list[bool]] = {}  # Those columns by sequence number, oldest first.
-        self._recent_fixed = 0
-        self._rolling: list[Any] = []
+        self._recent_outcomes = np.zeros_like(self.outcomes)
 
     def add(self, samples: Samples) -> None:
         self._count(samples, 1)
@@ -50,9 +49,9 @@ class Tally(Stateful):
         samples = len(self._recent)
         if not samples:
             return None
-        base, served, proposed = (metric.get() for metric in self._rolling)
-        broken = self._recent_fixed - round((proposed - base) * samples)
-        low, high = gain_interval(self._recent_fixed, broken, samples)
+        counts = self._recent_outcomes
+        base, served, proposed = (int(counts.take(1, axis).sum()) / samples for axis in range(3))
+        low, high = gain_interval(int(counts[0, :, 1].sum()), int(counts[1, :, 0].sum()), samples)
         return Accuracy(
             samples=samples,
             base=base,
@@ -74,16 +73,10 @@ class Tally(Stateful):
         self._roll(outcomes, [recent.pop(sequence) for sequence in oldest])
 
     def _roll(self, entering: list[list[bool]], leaving: list[list[bool]]) -> None:
-        if entering and not self._rolling:
-            from river import metrics  # Takes seconds, which a stream with no feedback is spared.
-
-            self._rolling = [metrics.Accuracy() for _ in range(3)]
         for outcomes, sign in ((entering, 1), (leaving, -1)):
-            self._recent_fixed += sign * sum(new and not base for base, _, new in outcomes)
-            for metric, rights in zip(self._rolling, zip(*outcomes, strict=True), strict=False):
-                change = metric.update if sign > 0 else metric.revert
-                change(True, True, w=sum(rights))
-                change(True, False, w=len(rights) - sum(rights))
+            np.add.at(
+                self._recent_outcomes, tuple(np.reshape(outcomes, (-1, 3)).T.astype(int)), sign
+            )
 
     def export(self, items: int) -> Tree:
         recent = [[sequence, *outcome] for sequence, outcome in self._recent.items()]
