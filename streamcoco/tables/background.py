@@ -13,7 +13,9 @@ T = TypeVar("T")
 class Ahead(Generic[T]):
     """Runs a generator on a thread, at most `depth` values ahead of its reader."""
 
-    def __init__(self, values: Generator[T, None, None], depth: int) -> None:
+    def __init__(self, values: Generator[T, None, None], depth: int, patience: float = 1.0) -> None:
+        """`close` waits at most `patience` seconds for the thread to end."""
+        self._patience = patience
         self._ready: queue.Queue[tuple[T] | BaseException] = queue.Queue(depth)
         self._closed = False
         # A daemon, because nothing can interrupt a read from a pipe that stays open.
@@ -42,11 +44,11 @@ class Ahead(Generic[T]):
     def __next__(self) -> T:
         return self.get()
 
-    def close(self, patience: float = 1.0) -> None:
+    def close(self) -> None:
         self._closed = True
         while not self._ready.empty():
             self._ready.get()
-        self._thread.join(patience)
+        self._thread.join(self._patience)
 
 
 @contextmanager

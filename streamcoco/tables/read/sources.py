@@ -20,7 +20,7 @@ from streamcoco.tables.names import natural_order
 from streamcoco.tables.options import STANDARD_STREAM, Syntax
 from streamcoco.tables.read.delimited import Recognizer, read_delimited
 from streamcoco.tables.read.jsonl import read_jsonl
-from streamcoco.tables.read.lines import file_chunks, live_chunks, split_lines
+from streamcoco.tables.read.lines import read_runs
 from streamcoco.tables.read.parquet import read_parquet
 
 _SUFFIXES = {
@@ -151,8 +151,7 @@ def _read_text(
     recognize: Recognizer,
     max_wait: float | None,
 ) -> Iterator[Block | Pause]:
-    chunks = file_chunks(stream) if max_wait is None else live_chunks(stream, max_wait)
-    lines = split_lines(chunks, origin, syntax.encoding)
+    lines = read_runs(stream, origin, syntax.encoding, max_wait)
     if origin.format == "jsonl":
         return read_jsonl(lines, origin)
     return read_delimited(lines, origin, syntax.delimiter, recognize)
