@@ -1,14 +1,13 @@
 """Columns as text, lists and Python values, whichever way their format stores them."""
 
 import base64
+import json
 import re
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 from pyarrow import compute
-
-from streamcoco.tables.read.jsonl import loads
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 _LIST_MEMBER = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,;|]+))""")
@@ -107,7 +106,7 @@ def as_name_lists(cells: pa.Array) -> list[list[str] | None]:
 def split_names(text: str) -> list[str]:
     if text.startswith("[") and text.endswith("]"):
         try:
-            return [str(name) for name in loads(text) if name is not None]
+            return [str(name) for name in json.loads(text) if name is not None]
         except (ValueError, RecursionError):
             text = text[1:-1]
             if not re.search("[,'\"]", text):

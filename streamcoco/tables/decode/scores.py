@@ -1,6 +1,7 @@
 """A model's scores in each shape that logs have, and the classes that they name."""
 
 import ast
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,7 +24,6 @@ from streamcoco.tables.decode.cells import (
 from streamcoco.tables.decode.columns import Roles, listing
 from streamcoco.tables.decode.numbers import at_one_precision, read_matrix
 from streamcoco.tables.names import ClassNames, natural_order
-from streamcoco.tables.read.jsonl import loads
 
 Named = list[dict[str, Any]]  # For each row, a number for each name.
 
@@ -61,7 +61,7 @@ def read_named(block: Block, name: str) -> Named:
 
 def _parse_mapping(text: str) -> Any:
     try:
-        return loads(text)
+        return json.loads(text)
     except ValueError:
         # pandas writes Python's spelling, and in an array it leaves out the commas.
         return ast.literal_eval(text.strip().replace("}\n {", "}, {"))

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +16,8 @@ from streamcoco.tables.read.lines import MAX_ROW_BYTES, Lines
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 100
-_QUOTED_REST = rb'(?:[^"]++|"")*+'
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
 Recognizer = Callable[[list[str]], int]  # How many of these column names the run looks for.
 
@@ -64,10 +66,7 @@ def _find_header(
         for mark in delimiters:
             if mark not in text and mark != delimiters[0]:
                 continue
-            try:
-                names = next(csv.reader([text], delimiter=mark, quoting=quoting), [])
-            except csv.Error:  # A field too long to be a name.
-                continue
+            names = next(csv.reader([text], delimiter=mark, quoting=quoting), [])
             filled = sum(bool(name.strip()) for name in names)
             rank = (recognize([name.strip(' "') for name in names]), filled > 1, -index, filled)
             if filled and (best is None or rank > best_rank):
@@ -89,29 +88,25 @@ class _Parser:
         self._open, self._open_line = bytearray(), 0  # A row that is still inside quotes.
         mark = re.escape(origin.delimiter.encode())
         self._filler = b' \t\r\n\x1a"' + origin.delimiter.encode()
-        opening = rb'(?:^|%s) *"' % mark if header.spaced else rb'"(?<![^%s]")' % mark
-        # For each quoted field: its closing quote, and any stray character after that.
-        self._quoted = re.compile(rb'%s%s("?)(?= *+([^%s\r\n]?))' % (opening, _QUOTED_REST, mark))
-        # The usual line: each of its quoted values is whole, and fills its field.
-        self._tidy = re.compile(
-            rb'(?:[^"]*+(?<![^%s])"%s"(?![^%s\r\n]))*+[^"]*+' % (mark, _QUOTED_REST, mark)
+        self._reader = partial(
+            csv.reader, delimiter=origin.delimiter, skipinitialspace=header.spaced, strict=True
         )
-        self._padding = (
-            re.compile(rb'(?:^|(?<=%s)) *("%s")?' % (mark, _QUOTED_REST)) if header.spaced else None
-        )
+        # Strict quoting would refuse the spaces that line up columns.
+        self._spaces_after_quote = re.compile(rb'" +(?![^%s\r\n])' % mark)
+        self._padding = re.compile(rb'(?:^|(?<=%s)) *("(?:[^"]++|"")*+")?' % mark)
+        self._is_spaced = header.spaced
 
     def parse(self, lines: Lines) -> Iterator[Block]:
         rows, starts = [], []
-        quotes, is_tidy = self._origin.quotes, self._tidy.fullmatch
         for line in lines:
             self._line += 1
             start = self._line
-            if self._open or (quotes and b'"' in line and not is_tidy(line)):
+            if self._open or (self._origin.quotes and b'"' in line):
                 if not self._closes_row(line):
                     continue
                 line, start, self._open = bytes(self._open), self._open_line, bytearray()
             if line.strip(self._filler):
-                rows.append(self._padding.sub(rb"\1", line) if self._padding else line)
+                rows.append(self._padding.sub(rb"\1", line) if self._is_spaced else line)
                 starts.append(start)
         if self._header is None:
             if not rows:
@@ -127,13 +122,17 @@ class _Parser:
     def _closes_row(self, line: bytes) -> bool:
         if not self._open:
             self._open_line = self._line
-        fields = self._quoted.findall(b'"' + line if self._open else line)
+        # A first quote goes on with an open value. The reader takes the last only if one is left.
+        text = self._spaces_after_quote.sub(b'"', b'"' + line if self._open else line)
+        reader = self._reader([text.decode(), '"'])
+        try:
+            next(reader)
+        except csv.Error:
+            raise self._quote_error("a value goes on after its closing quote") from None
         self._open += line
-        if any(stray for _, stray in fields):
-            raise self._quote_error("a value goes on after its closing quote")
         if len(self._open) > MAX_ROW_BYTES:
             raise self._quote_error("a quote is still open after 64 MiB")
-        return not fields or bool(fields[-1][0])
+        return reader.line_num == 1
 
     def require_closed_quotes(self) -> None:
         if self._open:

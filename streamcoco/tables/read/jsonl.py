@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from streamcoco.errors import InputError
@@ -42,14 +41,6 @@ def read_jsonl(runs: Iterator[Lines | Pause], origin: Origin) -> Iterator[Block 
             )
 
 
-def loads(text: bytes | str) -> Any:
-    """Parse JSON, with the NaN and Infinity that Python writes. Raises `JSONDecodeError`."""
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        return json.loads(text)
-
-
 def _parse(record: bytes, origin: Origin, line: int) -> dict[str, Any]:
     if record.startswith(b"["):
         raise InputError(
@@ -57,7 +48,7 @@ def _parse(record: bytes, origin: Origin, line: int) -> dict[str, Any]:
             "Convert it with: jq -c '.[]'"
         )
     try:
-        fields = loads(record)
+        fields = json.loads(record)
         if isinstance(fields, dict):
             return fields
         problem = ": this is not an object"
@@ -75,7 +66,7 @@ def _without_added_keys(record: bytes, fields: dict[str, Any]) -> bytes:
         fields.pop(key, None)
     start = record.rpartition(_FIRST_ADDED_KEY)[0] + b"}"
     try:
-        if loads(start).keys() == fields.keys():
+        if json.loads(start).keys() == fields.keys():
             return start
     except json.JSONDecodeError:
         pass
