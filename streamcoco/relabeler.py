@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from streamcoco.config import Config, shown
-from streamcoco.core.batch import Batch
+from streamcoco.core.batch import Batch, Layout
 from streamcoco.core.state import Tree
 from streamcoco.engine import reports, snapshot
 from streamcoco.engine.engine import Departures
@@ -19,6 +19,7 @@ from streamcoco.engine.retries import RetryFilter, check_layout
 from streamcoco.engine.stream import StreamState
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
+from streamcoco.inputs.containers import list_of
 from streamcoco.results import (
     Calibration,
     ClassName,
@@ -113,8 +114,11 @@ class Relabeler:
         if not isinstance(kind, str) or kind not in ("sample", "correction"):
             raise InputError(f'kind must be "sample" or "correction", not {shown(kind)}.')
         ids = self.reader.ids(ids)
+        if not self.config.multilabel:
+            labels = list_of("labels", labels)
         truths = self.reader.truths(labels, len(ids))
         stream, counts = self._stream, self._stream.monitor.counts
+        is_class = stream.labeling.is_class(truths).tolist()
         found = [stream.window.sequence(item_id) for item_id in ids]
         rows = [row for row, sequence in enumerate(found) if sequence is not None]
         repeated_before = counts["repeated_feedback"]
@@ -123,7 +127,14 @@ class Relabeler:
         counts["unknown_feedback"] += len(ids) - len(rows)
         repeated = counts["repeated_feedback"] - repeated_before
         unknown = [item for item, sequence in zip(ids, found, strict=True) if sequence is None]
-        return FeedbackResult(matched=len(rows) - repeated, repeated=repeated, unknown=unknown)
+        strangers = [str(labels[row]) for row in rows if not is_class[row]]
+        counts["unknown_class_labels"] += len(strangers)
+        return FeedbackResult(
+            matched=len(rows) - repeated,
+            repeated=repeated,
+            unknown=unknown,
+            unknown_classes=tuple(dict.fromkeys(strangers)),
+        )
 
     def calibrate(
         self,
@@ -156,9 +167,10 @@ class Relabeler:
         return reports.stats(self.classes, self._stream)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole state. The file is replaced in one step, or not at all."""
+        """Write the whole state, for its owner alone. The file is replaced whole or not at all."""
         target = Path(path)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".streamcoco-") as folder:
+            (Path(folder) / "stream").touch(0o600)
             with (Path(folder) / "stream").open("wb") as draft:
                 draft.write(self.to_bytes())
                 draft.flush()
@@ -171,6 +183,10 @@ class Relabeler:
         return cls.from_bytes(Path(path).read_bytes())
 
     # The rest serves streamcoco's own hosts, and is not public.
+
+    @property
+    def layout(self) -> Layout | None:
+        return self._stream.layout
 
     def prepare(self, **arguments: Any) -> Batch:
         """Validate `push`'s arguments. It reads no state, so any thread may call it."""

@@ -1,7 +1,7 @@
 """What a `Relabeler` returns. Per-item fields have one entry for each item, in input order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from streamcoco.core.arrays import Bools, Floats
 
@@ -51,6 +51,9 @@ class ResultsPage:
     changed: list[bool]
     model_versions: list[str]
     next: int
+    # The answer given on arrival, and its Unix time. None for items from a version 1 store.
+    served_labels: list[Label | None] = field(default_factory=list)
+    times: list[float | None] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,6 +63,8 @@ class FeedbackResult:
     matched: int  # Items that had no label before.
     repeated: int  # Items that had one. A different label replaces it.
     unknown: list[str]  # Ids never seen, or older than the horizon.
+    # Labels that name no class, each once. They count as errors of the model, and teach nothing.
+    unknown_classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

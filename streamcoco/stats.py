@@ -41,6 +41,7 @@ class Stats:
     corrections: int
     repeated_feedback: int
     unknown_feedback: int
+    unknown_class_labels: int  # Feedback that named no class of the model's.
     feedback_delay: int  # Items that arrived between an answer and its sample, summed.
     base_correct: int
     correct: int

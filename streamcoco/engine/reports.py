@@ -42,6 +42,7 @@ def stats(classes: tuple[ClassName, ...], stream: StreamState) -> Stats:
         corrections=counts["corrections"],
         repeated_feedback=counts["repeated_feedback"],
         unknown_feedback=counts["unknown_feedback"],
+        unknown_class_labels=counts["unknown_class_labels"],
         feedback_delay=counts["feedback_delay"],
         base_correct=int(outcomes[1].sum()),
         correct=int(outcomes[:, 1].sum()),

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import xxhash
 
 from streamcoco.config import shown
 from streamcoco.core.arrays import Ints
 from streamcoco.core.batch import Batch, Layout
+from streamcoco.core.state import copy_run
 from streamcoco.core.window import Window
 from streamcoco.engine.quality.ledger import Ledger
 from streamcoco.errors import InputError
+
+_HISTORY = 2  # Items. The smallest ledger holds this many.
 
 
 class RetryFilter:
@@ -39,7 +43,7 @@ class RetryFilter:
                 "timestamps: this stream has max_age_seconds, so every item needs its time in "
                 "seconds. Send timestamps, or leave max_age_seconds unset."
             )
-        ids = batch.ids or self._make_ids(len(batch))
+        ids = batch.ids or self._make_ids(batch)
         places: slice | Ints = slice(start, start + len(batch))
         if batch.ids is None:
             batch = batch.with_ids(ids)
@@ -69,8 +73,12 @@ class RetryFilter:
                     links[row].append(target)
         return replace(batch, links=tuple(map(tuple, links)))
 
-    def _make_ids(self, count: int) -> tuple[str, ...]:
-        start, prefix = self._window.end + len(self._rows), "auto-"
+    def _make_ids(self, batch: Batch) -> tuple[str, ...]:
+        """Ids that hash this call and the items before it, so that no other stream has them."""
+        end, count = self._window.end, len(batch)
+        before = copy_run(self._ledger.digests, max(0, end - _HISTORY), min(end, _HISTORY))
+        mark = xxhash.xxh3_64_hexdigest(before.tobytes() + batch.digests.tobytes())
+        start, prefix = end + len(self._rows), f"auto-{mark[:10]}-"
         while True:
             ids = tuple([f"{prefix}{number}" for number in range(start, start + count)])
             if not self._window.may_know(ids) and self._rows.keys().isdisjoint(ids):

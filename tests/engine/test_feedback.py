@@ -205,3 +205,19 @@ def test_a_fallback_counts_as_the_models_answer(sampled_first):
     assert stats.class_correct == stats.class_base_correct
     assert stats.accuracy.streamcoco == stats.accuracy.base != stats.accuracy.proposed
     assert push(relabeler, stream, 0, 500).labels == result.base_labels
+
+
+def test_ids_that_one_stream_made_up_are_unknown_to_another():
+    stream = blobs()
+    first, second = relabeler_for(stream), relabeler_for(stream)
+    made_up = first.push(stream.scores[:10]).ids
+    second.push(stream.scores[10:20])
+    assert second.feedback(made_up, stream[:10].labels).unknown == made_up
+
+
+def test_labels_that_name_no_class_are_reported():
+    relabeler = Relabeler(["card_arrival", "refund"])
+    made_up = relabeler.push([[0.9, 0.1]] * 3).ids
+    outcome = relabeler.feedback(made_up, iter(["Card Lost", "refund", "Card Lost"]))
+    assert outcome.unknown_classes == ("Card Lost",)
+    assert relabeler.stats().unknown_class_labels == 2
