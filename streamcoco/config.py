@@ -5,9 +5,11 @@ import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, get_args
 
 from streamcoco.errors import InputError
+
+ScoreKind = Literal["prob", "logit", "margin", "logprob", "label"]
 
 MAX_WINDOW = 262_144
 MAX_HORIZON = 10_000_000
@@ -23,7 +25,8 @@ class Config:
     """How a stream is relabelled. The defaults are meant for all data.
 
     Attributes:
-        score_kind: What the scores are: probabilities, logits, or SVM decision values.
+        score_kind: What the scores are: probabilities, logits, SVM decision values,
+            log-probabilities, or only the predicted labels.
         window: How many recent items are labelled together. "auto" is 2048 for up to 100
             classes, and more for more.
         max_age_seconds: Items also leave the window at this age. Needs timestamps.
@@ -38,7 +41,7 @@ class Config:
         shadow: Answer with the model's labels, and only measure what would have changed.
     """
 
-    score_kind: Literal["prob", "logit", "margin"] = "prob"
+    score_kind: ScoreKind = "prob"
     window: int | Literal["auto"] = "auto"
     max_age_seconds: float | None = None
     horizon: int = 100_000
@@ -51,7 +54,7 @@ class Config:
 
     def __post_init__(self) -> None:
         checked = {
-            "score_kind": _choice("score_kind", self.score_kind, "prob", "logit", "margin"),
+            "score_kind": _choice("score_kind", self.score_kind, *get_args(ScoreKind)),
             "window": _window(self.window),
             "max_age_seconds": _max_age(self.max_age_seconds),
             "horizon": _count("horizon", self.horizon, MAX_HORIZON),

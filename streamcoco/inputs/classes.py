@@ -1,7 +1,7 @@
 """Class names, and the spellings that mean the same class."""
 
-import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,11 @@ from streamcoco.errors import InputError
 from streamcoco.inputs.containers import list_of
 from streamcoco.inputs.ids import is_text, whole_number
 from streamcoco.inputs.limits import MAX_CLASS_NAME_LENGTH, MAX_CLASSES
+from streamcoco.inputs.spelling import ClassNames
 
 ClassName = str | int | bool
 UNKNOWN = -1
 NEW_MODEL_HINT = "For a new model version, start a new stream or version."
-
-_WHOLE_DECIMAL = re.compile(r"(-?\d+)\.0*")
-_TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
 class Classes:
@@ -35,18 +33,24 @@ class Classes:
         self.names = tuple(_class_name(index, name) for index, name in enumerate(entries))
         _require_distinct(self.names)
         self._by_text = {str(name): column for column, name in enumerate(self.names)}
-        self._by_meaning = {_meaning(text): column for text, column in self._by_text.items()}
+        self._spellings = ClassNames(list(self._by_text), free_text=False)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def column(self, name: Any) -> int | None:
+    def column(self, name: Any, *, free_text: bool = False) -> int | None:
         """The class's column, UNKNOWN for another class, or None for what is no name at all."""
         text = name if type(name) is str else _text(name)
         if not text:
             return None
-        column = self._by_text.get(text)
-        return self._by_meaning.get(_meaning(text), UNKNOWN) if column is None else column
+        if (column := self._by_text.get(text)) is not None:
+            return column
+        spellings = self._free_spellings if free_text else self._spellings
+        return self._by_text.get(spellings.find(text) or "", UNKNOWN)
+
+    @cached_property
+    def _free_spellings(self) -> ClassNames:
+        return ClassNames(list(self._by_text))
 
     def shares(self, proportions: Mapping[Any, float], *, multilabel: bool) -> Floats:
         """(C,) shares that sum to 1, or in multi-label mode each label's own rate."""
@@ -102,9 +106,3 @@ def _text(name: Any) -> str | None:
     if number is not None:
         return str(number)
     return str(name) if isinstance(name, float) and np.isfinite(name) else None
-
-
-def _meaning(text: str) -> str:
-    """One spelling for "1", "1.0", "True" and "true", which files and JSON turn into each other."""
-    whole = _WHOLE_DECIMAL.fullmatch(text)
-    return whole[1] if whole else _TRUTH_VALUES.get(text.lower(), text)

@@ -5,6 +5,7 @@ pandas, Polars and Arrow are recognised by their types' modules, so none of them
 
 import sys
 from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,26 @@ from numpy.typing import NDArray
 
 from streamcoco.config import shown
 from streamcoco.errors import InputError
-from streamcoco.inputs.limits import MAX_EXPANDED_VALUES
+from streamcoco.inputs.limits import MAX_EXPANDED_SCORES, MAX_EXPANDED_VALUES
 
 Rows = list[Any] | NDArray[Any]
 
 
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Rows with the names of their columns, for a caller that has no table library."""
+
+    names: list[Any]
+    rows: Any
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
 def rows_of(field: str, value: Any) -> Rows:
     """The entries of `value`, as a list or as an array of numbers or times."""
+    if type(value) is Table:
+        value = value.rows
     if type(value) is list:
         return value
     if type(value) is not np.ndarray:
@@ -42,6 +56,21 @@ def list_of(field: str, value: Any) -> list[Any]:
     return rows if isinstance(rows, list) else rows.tolist()
 
 
+def singles_of(field: str, value: Any) -> list[Any]:
+    """As `list_of`, where each item has one value. An (n, 1) array counts as its column."""
+    entries = list_of(field, value)
+    if entries and all(type(entry) is list and len(entry) == 1 for entry in entries):
+        return [entry[0] for entry in entries]
+    return entries
+
+
+def is_null(value: Any) -> bool:
+    """Whether it is None, NaN, or one of pandas' own missing values."""
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
 def is_collection(value: Any) -> bool:
     """Whether one item's entry holds several values: a list, tuple, set or 1-D array."""
     return isinstance(value, list | tuple | Set) or getattr(value, "ndim", None) == 1
@@ -54,6 +83,8 @@ def is_sparse(value: Any) -> bool:
 
 def column_names(value: Any) -> list[Any] | None:
     """A table's column names, or None for anything else."""
+    if type(value) is Table:
+        return value.names
     library = _library(value)
     if library is None or len(getattr(value, "shape", ())) != 2:
         return None
@@ -68,13 +99,17 @@ def require_count(field: str, found: int, count: int) -> None:
         )
 
 
-def require_room(field: str, count: int, width: int) -> None:
+def require_room(field: str, count: int, width: int, limit: int = MAX_EXPANDED_VALUES) -> None:
     """Refuse to expand `count` compact items into more dense values than the limit."""
-    if count * width > MAX_EXPANDED_VALUES:
+    if count * width > limit:
         raise InputError(
             f"{field}: {count:,} items of {width:,} columns are too many for one call. "
-            f"Send at most {MAX_EXPANDED_VALUES // width:,} at a time."
+            f"Send at most {limit // width:,} at a time."
         )
+
+
+def require_room_for_scores(count: int, classes: int) -> None:
+    require_room("scores", count, classes, MAX_EXPANDED_SCORES)
 
 
 def _library(value: Any) -> str | None:
@@ -91,7 +126,7 @@ def _unwrap(value: Any) -> Any:
     if library == "polars" and hasattr(value, "to_list"):
         return _polars_column(value)
     if isinstance(value, np.ma.MaskedArray):
-        return value.tolist()  # Masked entries become None, which is then refused by position.
+        return value.tolist()  # Masked entries become None.
     if isinstance(value, str | bytes | bytearray | Mapping | Set) or is_sparse(value):
         return value
     if hasattr(value, "__array__"):

@@ -1,6 +1,7 @@
 """Reads features: dense rows, sparse matrices, and mappings of name to value."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,31 @@ import numpy as np
 from streamcoco.config import plain, shown
 from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.batch import Width
-from streamcoco.errors import InputError
-from streamcoco.inputs.containers import is_sparse, require_count, require_room, rows_of
-from streamcoco.inputs.digests import hash_columns, hash_text
+from streamcoco.errors import InputError, item_error
+from streamcoco.inputs.cells import as_numbers, fill_missing
+from streamcoco.inputs.containers import (
+    Rows,
+    column_names,
+    is_null,
+    is_sparse,
+    require_count,
+    require_room,
+    rows_of,
+)
+from streamcoco.inputs.digests import absorb_rows, hash_columns, hash_text
 from streamcoco.inputs.limits import HASHED_FEATURES, MAX_FEATURES, MAX_MAGNITUDE
 from streamcoco.inputs.matrices import check_and_absorb, matrix_of, number_of, refuse_number
 
+_MISSING_IN_DIGESTS = -MAX_MAGNITUDE  # What fills a gap depends on the call, and a retry must not.
 
-def read_features(field: str, features: Any, digests: Digests) -> tuple[Floats, Width]:
-    """Dense features (n, d), mixed into the digests, and the width that the caller sent."""
+
+def read_features(
+    field: str, features: Any, digests: Digests, order: list[str] | None = None
+) -> tuple[Floats, Width]:
+    """Dense features (n, d), mixed into the digests, and the width that the caller sent.
+
+    `order` has the names of an earlier table's columns, which a table's are matched to.
+    """
     width: Width
     if type(features) is not np.ndarray and is_sparse(features):
         values, width = _from_sparse(field, features, len(digests)), features.shape[-1]
@@ -26,15 +43,59 @@ def read_features(field: str, features: Any, digests: Digests) -> tuple[Floats, 
         if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
             values, width = _from_mappings(field, rows), "named"
         else:
-            values = matrix_of(field, rows)
+            values = _from_rows(field, rows)
             width = values.shape[1]
-    if len(values) and not 0 < values.shape[1] <= MAX_FEATURES:
-        raise InputError(
-            f"{field} has {values.shape[1]:,} columns. Send 1 to {MAX_FEATURES:,}, or a SciPy "
-            f"sparse matrix of any width, or leave {field} out."
-        )
-    check_and_absorb(field, values, digests)
+            names = feature_names(features)
+            if names and len(values) and len(names) != width:
+                raise InputError(f"{field} has {width} columns, but {len(names)} names for them.")
+            if names and order and len(order) == width:
+                values = _in_order(field, values, names, order)
+    if len(values):
+        _require_width(field, values.shape[1])
+    before = digests.copy()
+    if absorb_rows(values, MAX_MAGNITUDE, digests) >= 0:
+        digests[:], missing = before, np.isnan(values)
+        check_and_absorb(field, np.where(missing, _MISSING_IN_DIGESTS, values), digests)
+        values = fill_missing(values, missing)
     return values, width
+
+
+def feature_names(features: Any) -> list[str] | None:
+    """A table's column names, unless they are only numbers in order, or say nothing of order."""
+    if type(features) is np.ndarray or len(names := column_names(features) or []) < 2:
+        return None
+    texts = [str(name) for name in names]
+    is_default = all(text.removeprefix("column_") == str(at) for at, text in enumerate(texts))
+    return None if is_default or len(set(texts)) < len(texts) else texts
+
+
+def _in_order(field: str, values: Floats, names: list[str], order: list[str]) -> Floats:
+    if names == order:
+        return values
+    if changed := sorted(set(names) ^ set(order)):
+        raise InputError(
+            f"{field}: the columns differ from those of earlier calls, in {shown(changed)}. Keep "
+            "their names. For a new model, start a new stream or version."
+        )
+    position = {name: column for column, name in enumerate(names)}
+    return values.take([position[name] for name in order], axis=1)
+
+
+def _require_width(field: str, width: int) -> None:
+    if not 0 < width <= MAX_FEATURES:
+        raise InputError(
+            f"{field} has {width:,} columns. Send 1 to {MAX_FEATURES:,}, or a SciPy sparse matrix "
+            f"of any width, or leave {field} out."
+        )
+
+
+def _from_rows(field: str, rows: Rows) -> Floats:
+    if isinstance(rows, list) and rows:
+        _require_width(field, max(len(row) if type(row) is list else 1 for row in rows))
+        with suppress(InputError):
+            return matrix_of(field, rows)
+        rows = as_numbers(field, rows)
+    return matrix_of(field, rows)
 
 
 def _from_sparse(field: str, matrix: Any, count: int) -> Floats:
@@ -45,7 +106,7 @@ def _from_sparse(field: str, matrix: Any, count: int) -> Floats:
     if matrix.shape[1] <= HASHED_FEATURES:
         return matrix_of(field, matrix.toarray())
     entries = matrix.tocoo()
-    values = entries.data.astype(np.float64)
+    values = np.where(np.isnan(entries.data), 0.0, entries.data.astype(np.float64))
     for at in np.flatnonzero(~(np.abs(values) <= MAX_MAGNITUDE))[:1]:
         refuse_number(field, entries.row[at], f"in column {entries.col[at]}", values[at])
     hashes = hash_columns(entries.col.astype(np.uint64))
@@ -57,15 +118,19 @@ def _from_mappings(field: str, mappings: list[Any]) -> Floats:
     rows, hashes, values = [], [], []
     for row, mapping in enumerate(mappings):
         if not isinstance(mapping, Mapping):
-            raise InputError(
-                f"{field}: item {row} has {shown(mapping)} where item 0 has a mapping. "
-                "Give every item a mapping of name to value."
+            raise item_error(
+                field,
+                row,
+                f"has {shown(mapping)} where item 0 has a mapping. "
+                "Give every item a mapping of name to value.",
             )
         for key, value in mapping.items():
             name = key if type(key) is str else _feature_name(field, row, key)
             if isinstance(value, str):
                 name, value = f"{name}={value}", 1.0
             elif not (type(value) is float and abs(value) <= MAX_MAGNITUDE):
+                if is_null(value):
+                    continue
                 value = number_of(field, row, f"for {shown(key)}", value)
             rows.append(row)
             hashes.append(hash_text(name))
@@ -82,7 +147,7 @@ def _feature_name(field: str, row: int, key: Any) -> str:
         return " ".join(_feature_name(field, row, part) for part in key)
     if isinstance(key, str | float) or (isinstance(key, int) and key.bit_length() <= 64):
         return str(key)
-    raise InputError(f"{field}: item {row} has the key {shown(key)}. Use strings or integers.")
+    raise item_error(field, row, f"has the key {shown(key)}. Use strings or integers.")
 
 
 def _fold(count: int, rows: Ints, hashes: Digests, values: Floats) -> Floats:

@@ -5,13 +5,13 @@ from typing import Any
 from uuid import UUID
 
 from streamcoco.config import plain, shown
-from streamcoco.errors import InputError
-from streamcoco.inputs.containers import is_collection, list_of, require_count
+from streamcoco.errors import InputError, item_error
+from streamcoco.inputs.containers import is_collection, list_of, require_count, singles_of
 from streamcoco.inputs.limits import MAX_ID_LENGTH, MAX_LINKS_PER_ITEM
 
 
 def read_ids(ids: Any) -> tuple[str, ...]:
-    entries = list_of("ids", ids)
+    entries = singles_of("ids", ids)
     if _are_clean(entries):
         return tuple(entries)
     return tuple(_id("ids", row, entry) for row, entry in enumerate(entries))
@@ -26,7 +26,8 @@ def read_distinct_ids(ids: Any, count: int) -> tuple[str, ...]:
             if first_rows.setdefault(text, row) != row:
                 raise InputError(
                     f"ids: items {first_rows[text]} and {row} have the same id {shown(text)}. "
-                    "Give each item its own id."
+                    "Give each item its own id.",
+                    item=row,
                 )
     return texts
 
@@ -77,9 +78,11 @@ def _id(field: str, row: int, entry: Any) -> str:
         return str.__str__(entry)
     if isinstance(entry, UUID):
         return str(entry)
-    raise InputError(
-        f"{field}: item {row} has {shown(entry)} as an id. Use an integer, or valid Unicode text "
-        f"of 1 to {MAX_ID_LENGTH} characters."
+    raise item_error(
+        field,
+        row,
+        f"has {shown(entry)} as an id. Use an integer, or valid Unicode text "
+        f"of 1 to {MAX_ID_LENGTH} characters.",
     )
 
 
@@ -87,13 +90,12 @@ def _item_links(row: int, entry: Any) -> tuple[str, ...]:
     if entry is None:
         return ()
     if not is_collection(entry):
-        raise InputError(
-            f"links: item {row} has {shown(entry)}. Give each item a list of ids, or []."
-        )
+        raise item_error("links", row, f"has {shown(entry)}. Give each item a list of ids, or [].")
     if len(entry) > MAX_LINKS_PER_ITEM:
-        raise InputError(
-            f"links: item {row} has {len(entry):,} links. Keep the {MAX_LINKS_PER_ITEM:,} most "
-            "recent or fewer."
+        raise item_error(
+            "links",
+            row,
+            f"has {len(entry):,} links. Keep the {MAX_LINKS_PER_ITEM:,} most recent or fewer.",
         )
     ids = [_id("links", row, link) for link in entry]
     return tuple(dict.fromkeys(sorted(ids) if isinstance(entry, Set) else ids))

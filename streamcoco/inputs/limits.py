@@ -16,3 +16,5 @@ MAX_TIMESTAMP = 1e11
 
 # Mappings and sparse rows become dense ones, so a small call could otherwise ask for any memory.
 MAX_EXPANDED_VALUES = 2**27
+# The engine and its answer take about 100 bytes for each score.
+MAX_EXPANDED_SCORES = 2**23

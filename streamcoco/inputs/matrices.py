@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcoco.config import plain, shown
 from streamcoco.core.arrays import Digests, Floats
-from streamcoco.errors import InputError
+from streamcoco.errors import InputError, item_error
 from streamcoco.inputs.containers import Rows
 from streamcoco.inputs.digests import absorb_rows
 from streamcoco.inputs.limits import MAX_MAGNITUDE
@@ -19,6 +19,8 @@ _NOT_A_NUMBER = (TypeError, ValueError, OverflowError)
 def matrix_of(field: str, rows: Rows) -> Floats:
     """(n, width) float32 or float64, as kernels take it. One number for each item is (n, 1)."""
     values = _from_list(field, rows) if isinstance(rows, list) else rows
+    if values.ndim == 3 and values.shape[1] == 1:  # Each item was a batch of one.
+        values = values[:, 0]
     if values.ndim != 2:
         if values.ndim != 1:
             raise InputError(
@@ -57,16 +59,24 @@ def number_of(field: str, row: int, place: str, value: Any, limit: float = MAX_M
 def refuse_number(
     field: str, row: int, place: str, value: Any, limit: float = MAX_MAGNITUDE
 ) -> NoReturn:
-    raise InputError(
-        f"{field}: item {row} has {shown(value)} {place}. Replace it with a finite number within "
-        f"±{limit:.2g}, or leave the item out."
+    raise item_error(
+        field,
+        row,
+        f"has {shown(value)} {place}. Replace it with a finite number within "
+        f"±{limit:.2g}, or leave the item out.",
     )
+
+
+def is_batch_of_one(row: Any) -> bool:
+    return type(row) is list and len(row) == 1 and _length(row[0]) is not None
 
 
 def _from_list(field: str, rows: list[Any]) -> Any:
     """Unlike `np.array`, this parses no text and never descends into nested junk."""
     if not rows:
         return np.empty((0, 0))
+    if is_batch_of_one(rows[0]):
+        rows = [row[0] if is_batch_of_one(row) else row for row in rows]
     first = rows[0]
     if isinstance(first, np.ndarray) and all(_is_like(row, first) for row in rows):
         return np.array(rows)
@@ -103,10 +113,13 @@ def _diagnose(field: str, rows: list[Any]) -> NoReturn:
         if length != width or isinstance(row, Mapping):
             found = shown(row) if length is None else f"{length} values"
             expected = "one value" if width is None else f"{width} values"
-            raise InputError(
-                f"{field}: item {index} has {found} where item 0 has {expected}. "
-                "Send a row of numbers of the same length for every item."
+            raise item_error(
+                field,
+                index,
+                f"has {found} where item 0 has {expected}. "
+                "Send a row of numbers of the same length for every item.",
             ) from None
         for column, value in enumerate([row] if width is None else row):
-            number_of(field, index, f"in column {column}", value)
+            if not isinstance(value, float):  # NaN and infinity are the caller's to judge.
+                number_of(field, index, f"in column {column}", value)
     raise InputError(f"{field} cannot be read as numbers. Send a row of numbers for each item.")

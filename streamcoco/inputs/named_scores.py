@@ -1,16 +1,17 @@
 """Scores that come with class names: table columns, mappings, and {label, score} lists."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from streamcoco.config import shown
-from streamcoco.core.arrays import Bools, Floats, Ints
-from streamcoco.errors import InputError
+from streamcoco.config import Config, shown
+from streamcoco.core.arrays import Bools, Digests, Floats, Ints
+from streamcoco.errors import InputError, item_error
 from streamcoco.inputs.classes import NEW_MODEL_HINT, UNKNOWN, Classes
-from streamcoco.inputs.containers import is_collection, require_room
-from streamcoco.inputs.matrices import number_of
+from streamcoco.inputs.containers import is_collection, require_room_for_scores
+from streamcoco.inputs.matrices import check_and_absorb, number_of
 
 _ROUNDING = 0.01
 # How far below zero, and below the scores given, a left-out label of a multi-label item lies.
@@ -22,7 +23,7 @@ def column_of_header(name: Any, classes: Classes) -> int:
     """The class that a table column `cat` or `score_cat` stands for, or UNKNOWN."""
     column = classes.column(name)
     if column == UNKNOWN and isinstance(name, str):
-        column = classes.column(name.removeprefix("score_"))
+        column = classes.column(re.sub(r"(?i)^score[_ -]", "", name))
     return UNKNOWN if column is None else column
 
 
@@ -33,8 +34,9 @@ def class_order(field: str, names: list[Any] | None, classes: Classes) -> Ints |
     columns = [column_of_header(name, classes) for name in names]
     if sorted(columns) == list(range(len(classes))):
         return np.argsort(columns)
-    if all(str(name).removeprefix("column_") == str(at) for at, name in enumerate(names)):
-        return None
+    numbers = [re.sub("^(column|score)_", "", str(name)) for name in names]
+    if set(numbers) == set(map(str, range(len(names)))):
+        return np.argsort(list(map(int, numbers)))
     if UNKNOWN in columns:
         cause = f"the column {shown(names[columns.index(UNKNOWN)])} is not one of the classes"
     elif missing := set(range(len(classes))) - set(columns):
@@ -52,35 +54,72 @@ def are_named(rows: list[Any]) -> bool:
     for row in rows:
         if not is_collection(row):
             return isinstance(row, Mapping)
-        for entry in row:
+        for entry in _unbatched(row):
             return isinstance(entry, Mapping) or _is_pair(entry)
     return bool(rows)
 
 
-def read_named(rows: list[Any], classes: Classes, limit: float) -> tuple[Floats, Bools]:
-    """Scores (n, C), with 0 for the classes left out, and which of them were given."""
-    require_room("scores", len(rows), len(classes))
-    values = np.full((len(rows), len(classes)), np.nan)
+def read_named(
+    rows: list[Any], classes: Classes, config: Config, limit: float, digests: Digests
+) -> Floats:
+    """Scores (n, C), with those of the classes left out filled in, mixed into the digests."""
+    require_room_for_scores(len(rows), len(classes))
+    kind, multilabel = config.score_kind, config.multilabel
+    add = None if multilabel else {"prob": np.add, "logit": np.logaddexp}.get(kind)
+    has_label_class = classes.column("label") != UNKNOWN
+    values = np.zeros((len(rows), len(classes)))
+    given = np.zeros(values.shape, bool)
     for row, entry in enumerate(rows):
         scores: dict[int, float] = {}
-        for name, score in _pairs(row, entry, classes):
+        spellings = set()
+        for name, score in score_pairs(row, entry, has_label_class):
             column = classes.column(name)
             if column is None or column == UNKNOWN:
-                raise InputError(
-                    f"scores: item {row} names {shown(name)}, which is not one of the classes "
-                    f"{shown(classes.names)}. {NEW_MODEL_HINT}"
+                raise item_error(
+                    "scores",
+                    row,
+                    f"names {shown(name)}, which is not one of the classes "
+                    f"{shown(classes.names)}. {NEW_MODEL_HINT}",
                 )
-            if column in scores:
-                raise InputError(f"scores: item {row} names {shown(name)} twice. Give it once.")
             if not (type(score) is float and abs(score) <= limit):
                 score = number_of("scores", row, f"for {shown(name)}", score, limit)
+            if column in scores:
+                if add is None or name in spellings:
+                    raise item_error("scores", row, f"names {shown(name)} twice. Give it once.")
+                score = add(scores[column], score)
             scores[column] = score
-        values[row, list(scores)] = list(scores.values())
-    given = ~np.isnan(values)
-    return np.where(given, values, 0.0), given
+            spellings.add(name)
+        columns = list(scores)
+        values[row, columns], given[row, columns] = list(scores.values()), True
+    check_and_absorb("scores", values, digests, limit)
+    filled = _fill_left_out(values, given, kind, multilabel)
+    if kind == "prob" and not multilabel and not _has_own_rule(config):
+        _require_answers_win(rows, filled, given, has_label_class)
+    return filled
 
 
-def fill_left_out(values: Floats, given: Bools, kind: str, multilabel: bool) -> Floats:
+def _has_own_rule(config: Config) -> bool:
+    return any(getattr(config, name, None) for name in ("thresholds", "class_weights"))
+
+
+def _require_answers_win(
+    rows: list[Any], values: Floats, given: Bools, has_label_class: bool
+) -> None:
+    """A {label, score} is the model's answer. It must not lose to a class that was left out."""
+    for row in np.flatnonzero(~given[np.arange(len(rows)), values.argmax(axis=1)]).tolist():
+        entry = _unbatched(rows[row])
+        best: Any = next(iter(entry), None) if is_collection(entry) else entry
+        if _is_record(best) and not (has_label_class and best is entry):
+            raise item_error(
+                "scores",
+                row,
+                f"answers {shown(best['label'])} with a score of only {shown(best['score'])}, so "
+                "another class would be taken for the model's answer. If the model has a "
+                "threshold, state it in thresholds. Otherwise send every class's probability.",
+            )
+
+
+def _fill_left_out(values: Floats, given: Bools, kind: str, multilabel: bool) -> Floats:
     """Give a score to each class that a top-k answer left out."""
     left_out = (~given).sum(axis=1, keepdims=True)
     if kind == "prob":
@@ -114,14 +153,26 @@ def _is_record(entry: Any) -> bool:
     return isinstance(entry, Mapping) and "label" in entry and "score" in entry
 
 
-def _pairs(row: int, entry: Any, classes: Classes) -> Iterable[tuple[Any, Any]]:
-    if _is_record(entry) and classes.column("label") == UNKNOWN:
-        entry = [entry]
+def _unbatched(entry: Any) -> Any:
+    """One item's list of {label, score}, also where it came as a batch of one."""
+    is_batch = type(entry) is list and len(entry) == 1 and type(entry[0]) is list
+    return entry[0] if is_batch and entry[0] and _is_record(entry[0][0]) else entry
+
+
+def score_pairs(row: int, entry: Any, has_label_class: bool = False) -> list[tuple[Any, Any]]:
+    """One item's (name, score) pairs, from any of the forms that name their classes."""
+    entry = [entry] if _is_record(entry) and not has_label_class else _unbatched(entry)
     if isinstance(entry, Mapping):
-        return entry.items()
+        # A zero-shot pipeline answers with two lists.
+        names, scores = entry.get("labels", 0), entry.get("scores", 0)
+        if is_collection(names) and is_collection(scores) and len(names) == len(scores):
+            return list(zip(names, scores, strict=True))
+        return list(entry.items())
     if is_collection(entry) and all(_is_record(part) or _is_pair(part) for part in entry):
         return [(part["label"], part["score"]) if _is_record(part) else part for part in entry]
-    raise InputError(
-        f"scores: item {row} has {shown(entry)}. Give every item a mapping of class to score, or "
-        'a list of {"label": ..., "score": ...}; or give every item a row of numbers.'
+    raise item_error(
+        "scores",
+        row,
+        f"has {shown(entry)}. Give every item a mapping of class to score, or a list of "
+        '{"label": ..., "score": ...}; or give every item a row of numbers.',
     )

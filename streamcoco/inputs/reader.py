@@ -7,24 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcoco.config import Config, shown
-from streamcoco.core.arrays import Floats
-from streamcoco.core.batch import Batch, Layout
+from streamcoco.core.arrays import Digests, Floats
+from streamcoco.core.batch import Batch, Layout, Width
 from streamcoco.errors import InputError
 from streamcoco.inputs.classes import Classes, ClassName
 from streamcoco.inputs.digests import absorb_links
-from streamcoco.inputs.features import read_features
+from streamcoco.inputs.features import feature_names, read_features
 from streamcoco.inputs.ids import read_distinct_ids, read_ids, read_links
 from streamcoco.inputs.labels import read_label_sets, read_labels
 from streamcoco.inputs.scores import read_ovo, read_scores
-from streamcoco.inputs.timestamps import read_timestamps
+from streamcoco.inputs.timestamps import read_timestamps, refuse_leaps
 
 
 class Reader:
-    """Validates input for one set of classes. It keeps no state, so any thread may call it.
+    """Validates input for one set of classes. Any thread may call it.
 
     Attributes:
         classes: The class names as plain Python values, in the order of the score columns.
         proportions: (C,) expected shares when the config gives them, or else None.
+        columns: By field, the column names of the first table of features. Later tables are put in
+            that order. This is the reader's only state, and belongs in what a stream saves.
     """
 
     def __init__(self, classes: Any, config: Config) -> None:
@@ -33,6 +35,7 @@ class Reader:
         self._config = config
         self._classes = Classes(classes, multilabel=config.multilabel)
         self.classes: tuple[ClassName, ...] = self._classes.names
+        self.columns: dict[str, list[str]] = {}
         self.proportions: Floats | None = None
         if isinstance(config.proportions, Mapping):
             self.proportions = self._classes.shares(
@@ -57,27 +60,42 @@ class Reader:
         scores, digests = read_scores(scores, self._classes, self._config)
         count = len(scores)
         width = side_width = None
+        tables = {
+            "features": feature_names(features),
+            "side_features": feature_names(side_features),
+        }
         # Digests are stored, so the order in which the fields enter them is fixed.
         if features is not None:
-            features, width = read_features("features", features, digests)
+            features, width = self._features("features", features, digests)
         if side_features is not None:
-            side_features, side_width = read_features("side_features", side_features, digests)
+            side_features, side_width = self._features("side_features", side_features, digests)
         if ovo is not None:
             ovo = read_ovo(ovo, len(self.classes), digests).astype(np.float32, copy=False)
         if links is not None:
             links = read_links(links, count)
             absorb_links(links, digests)
+        if timestamps is not None:
+            timestamps = read_timestamps(timestamps, count)
+            if self._config.max_age_seconds is not None:
+                refuse_leaps(timestamps, self._config.max_age_seconds)
+        ids = None if ids is None else read_distinct_ids(ids, count)
+        for field, names in tables.items():
+            if names and count:
+                self.columns.setdefault(field, names)
         return Batch(
             layout=Layout(width, side_width, ovo is not None),
-            ids=None if ids is None else read_distinct_ids(ids, count),
+            ids=ids,
             scores=scores,
             features=features,
             side_features=side_features,
             ovo=ovo,
             links=links,
-            timestamps=None if timestamps is None else read_timestamps(timestamps, count),
+            timestamps=timestamps,
             digests=digests,
         )
+
+    def _features(self, field: str, features: Any, digests: Digests) -> tuple[Floats, Width]:
+        return read_features(field, features, digests, self.columns.get(field))
 
     def ids(self, ids: Any) -> tuple[str, ...]:
         """Ids as text. They may repeat."""

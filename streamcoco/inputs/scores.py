@@ -1,5 +1,6 @@
 """Reads a model's scores and its pairwise margins."""
 
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -7,16 +8,23 @@ import numpy as np
 from streamcoco.config import Config
 from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.errors import InputError
-from streamcoco.inputs.classes import NEW_MODEL_HINT, Classes
-from streamcoco.inputs.containers import column_names, require_count, rows_of
+from streamcoco.errors import InputError, item_error
+from streamcoco.inputs.answers import as_logits, read_answers, read_tokens
+from streamcoco.inputs.classes import NEW_MODEL_HINT, UNKNOWN, Classes
+from streamcoco.inputs.containers import (
+    column_names,
+    is_collection,
+    list_of,
+    require_count,
+    rows_of,
+    singles_of,
+)
 from streamcoco.inputs.limits import MAX_MAGNITUDE
 from streamcoco.inputs.matrices import check_and_absorb, matrix_of
 from streamcoco.inputs.named_scores import (
     are_named,
     class_order,
     column_of_header,
-    fill_left_out,
     read_named,
 )
 
@@ -30,22 +38,31 @@ _ROUNDING_ERROR = 0.005  # Of each probability, at two decimals.
 def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, Digests]:
     """Scores (n, C) in the form that `Batch` describes, and a digest of each row as it was sent."""
     kind, multilabel = config.score_kind, config.multilabel
-    limit = _MAX_LOGIT if kind == "logit" and not multilabel else MAX_MAGNITUDE
+    limit = _MAX_LOGIT if kind in ("logit", "logprob") and not multilabel else MAX_MAGNITUDE
     rows = rows_of("scores", scores)
     digests = np.zeros(len(rows), np.uint64)
     if len(rows) == 0:
         return np.empty((0, len(classes)), np.float32), digests
+    names = None if rows is scores else column_names(scores)
+    if names and set(names) == {"label", "score"} and classes.column("label") == UNKNOWN:
+        rows = [dict(zip(names, row, strict=True)) for row in list_of("scores", rows)]
 
-    if isinstance(rows, list) and are_named(rows):
-        values, given = read_named(rows, classes, limit)
-        check_and_absorb("scores", values, digests, limit)
-        values = fill_left_out(values, given, kind, multilabel)
+    if kind == "label":
+        answers = (list_of if multilabel else singles_of)("scores", rows)
+        values = read_answers(answers, classes, multilabel)
+        check_and_absorb("scores", values, digests)
+    elif kind == "logprob" and isinstance(rows, list) and _are_tokens(rows):
+        values = as_logits(read_tokens(rows, classes, multilabel), multilabel)
+        check_and_absorb("scores", values, digests)
+    elif isinstance(rows, list) and are_named(rows):
+        values = read_named(rows, classes, config, limit, digests)
     else:
-        names = None if rows is scores else column_names(scores)
         order = class_order("scores", names, classes)
         values = matrix_of("scores", rows)
-        if order is not None:
+        if order is not None and len(order) == values.shape[1]:
             values = values.take(order, axis=1)
+        if kind == "logprob":
+            values = as_logits(values, multilabel)
         check_and_absorb("scores", values, digests, limit)
         if values.shape[1] == 1 and len(classes) == 2 and not multilabel:
             is_first = names is not None and _names_first_class(names[0], classes)
@@ -53,6 +70,13 @@ def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, 
         if values.shape[1] != len(classes):
             _refuse_width(values, len(classes))
     return _standardise(values, kind, multilabel), digests
+
+
+def _are_tokens(rows: list[Any]) -> bool:
+    first = rows[0]
+    if is_collection(first) and len(first):
+        first = next(iter(first))
+    return not isinstance(first, Real)
 
 
 def read_ovo(ovo: Any, class_count: int, digests: Digests) -> Floats:
@@ -103,7 +127,7 @@ def _standardise(values: Floats, kind: str, multilabel: bool) -> Floats:
     elif multilabel:
         scores[:] = values
     else:
-        _to_shifted(values, winners, kind == "logit", scores)
+        _to_shifted(values, winners, kind != "margin", scores)
     return scores
 
 
@@ -114,9 +138,11 @@ def _refuse_probabilities(row: int, values: Floats) -> NoReturn:
     else:
         cause = f"sums to {values.sum():.6g} instead of 1"
         other_fix = "set multilabel if an item can have several classes"
-    raise InputError(
-        f'scores: item {row} {cause}, but score_kind is "prob". Set score_kind to "logit" or '
-        f'"margin" if that is what the model gives, or {other_fix}.'
+    raise item_error(
+        "scores",
+        row,
+        f'{cause}, but score_kind is "prob". Set score_kind to "logit" or '
+        f'"margin" if that is what the model gives, or {other_fix}.',
     )
 
 

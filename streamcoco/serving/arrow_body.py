@@ -84,20 +84,26 @@ def _to_arrow(column: Any) -> pa.Array:
 def _from_arrow(name: str, chunks: pa.ChunkedArray) -> Any:
     if name not in _NUMERIC or not chunks.num_chunks:
         return chunks.to_pylist()
+    if _is_text(chunks.type.value_type if _is_list(chunks.type) else chunks.type):
+        return chunks.to_pylist()  # Labels, categories or ISO times.
+    if types.is_timestamp(chunks.type):
+        return chunks.to_numpy()
     if types.is_map(chunks.type):
         return [None if pairs is None else dict(pairs) for pairs in chunks.to_pylist()]
     column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
     if not _is_list(column.type):
         return column.to_numpy(zero_copy_only=False)  # A null becomes NaN.
     if column.null_count:
-        raise InputError(f"{name}: row {column.is_null().index(True)} is null. Leave it out.")
+        row = column.is_null().index(True).as_py()
+        raise InputError(f"{name}: row {row} is null. Leave it out.", item=row)
     if types.is_fixed_size_list(column.type):
         width = column.type.list_size
     else:
         widths = np.diff(column.offsets.to_numpy())
         width, row = (widths[0], np.argmax(widths != widths[0])) if len(widths) else (0, 0)
         if row:
-            raise InputError(f"{name}: row {row} has {widths[row]} values, and row 0 has {width}.")
+            problem = f"row {row} has {widths[row]} values, and row 0 has {width}."
+            raise InputError(f"{name}: {problem}", item=int(row))
     return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), width)
 
 
@@ -124,8 +130,9 @@ def _require_known_type(name: str, kind: pa.DataType) -> None:
             _is_number(kind.item_type)
         )
     else:
-        expected = "numbers, lists of numbers, or maps from strings to numbers"
-        is_known = _is_number(value)
+        expected = "numbers or strings, lists of them, or maps from strings to numbers"
+        is_time = name == "timestamps" and types.is_timestamp(kind)
+        is_known = _is_number(value) or _is_text(value) or is_time
     # pyarrow types an empty column, and a column of empty lists, as nulls.
     if not (is_known or types.is_null(value)):
         raise InputError(f"{name[:60]}: expected {expected}, not {str(kind)[:100]}. Cast it.")

@@ -9,6 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from streamcoco.errors import InputError
+from streamcoco.inputs.containers import Table, require_room
+from streamcoco.inputs.limits import HASHED_FEATURES
 from streamcoco.serving import arrow_body, json_body
 from streamcoco.serving.arrow_body import ARROW
 from streamcoco.serving.json_body import JSON, Message
@@ -19,6 +21,8 @@ from streamcoco.serving.refusals import ServiceError, require_item_limit
 
 # What curl and fetch() claim when they are told nothing.
 _READ_AS_JSON = (JSON, "", "application/x-www-form-urlencoded", "text/plain")
+# A mapping of two bytes becomes a whole row, so a small body could ask for gigabytes.
+_MAX_HASHED_VALUES = 2**24
 
 
 class BodyReader:
@@ -51,15 +55,26 @@ class BodyReader:
             for column in item_columns(message).values():
                 require_item_limit(len(column))
             yield message
+        except InputError as error:
+            if error.item is None:
+                raise
+            raise ServiceError(str(error), "invalid_input", item=error.item) from None
         finally:
             self._held_bytes -= size
 
 
 def item_columns(message: object) -> dict[str, Any]:
     """The message's per-item fields, less those that were left out."""
-    return {
+    columns = {
         name: column for name in ITEM_FIELDS if (column := getattr(message, name, None)) is not None
     }
+    for field in columns.keys() & {"features", "side_features"}:
+        rows = columns[field]
+        if len(rows) and isinstance(rows[0], dict):
+            require_room(field, len(rows), HASHED_FEATURES, _MAX_HASHED_VALUES)
+        elif names := getattr(message, f"{field[:-1]}_names", None):
+            columns[field] = Table(names, rows)
+    return columns
 
 
 def json_response(answer: object, status: int = 200) -> Response:
@@ -76,7 +91,9 @@ def arrow_response(answer: Any, other_keys: tuple[str, ...]) -> Response:
 
 
 def error_response(error: ServiceError) -> Response:
-    response = json_response(ErrorAnswer(str(error), error.code, error.oldest), error.status)
+    response = json_response(
+        ErrorAnswer(str(error), error.code, error.oldest, error.item), error.status
+    )
     if error.is_transient:
         response.headers["Retry-After"] = "1"
     if error.code == "unauthorized":

@@ -15,16 +15,18 @@ JSON = "application/json"
 
 Message = TypeVar("Message")
 
-_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
-_STRING_OR_NOT_FINITE = re.compile(rb"(%s)|NaN|-?Infinity" % _STRING, re.DOTALL)
 _ERROR_LENGTH = 300  # An error may quote the caller's key.
+_ITEM = re.compile(r" - at `\$\.(?!classes|\w+_names)\w+\[(\d+)\]")
+_OPENING, _CLOSING = b"\x01", b"\xff"  # As int8, 1 and -1.
+_STEPS = bytes.maketrans(b"[{]}", 2 * _OPENING + 2 * _CLOSING)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 def decode(body: bytes, kind: type[Message]) -> Message:
     """Parse `body` as a `kind`. No body at all counts as `{}`."""
     body = body.removeprefix(codecs.BOM_UTF8) or b"{}"
     if len(body) > MAX_JSON_CONTAINERS and sum(map(body.count, b"[{")) > MAX_JSON_CONTAINERS:
-        _require_depth_limit(body)
+        _require_depth_limit(_without_strings(body))
         raise ServiceError(
             f"A body may hold {MAX_JSON_CONTAINERS:,} arrays and objects. Send fewer items.",
             "body_too_large",
@@ -32,14 +34,16 @@ def decode(body: bytes, kind: type[Message]) -> Message:
     try:
         return msgspec.json.decode(body, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        _require_depth_limit(body)
+        refusal: Exception = ServiceError(f"The body is not UTF-8 JSON: {error}.", "malformed_body")
         if isinstance(error, msgspec.ValidationError):
-            raise InputError(_described(error, kind)) from None
-        # Python writes NaN and Infinity, which JSON lacks. As nulls, they are refused by item.
-        strict = _STRING_OR_NOT_FINITE.sub(lambda match: match[1] or b"null", body)
-        if strict != body:
-            return decode(strict, kind)
-        raise ServiceError(f"The body is not UTF-8 JSON: {error}.", "malformed_body") from None
+            item = _ITEM.search(str(error))
+            refusal = InputError(_described(error, kind), item=int(item[1]) if item else None)
+    syntax = _without_strings(body)
+    if isinstance(refusal, ServiceError) and (strict := _as_strict_json(body, syntax)):
+        del syntax
+        return decode(strict, kind)
+    _require_depth_limit(syntax)
+    raise refusal
 
 
 def _described(error: msgspec.ValidationError, kind: type) -> str:
@@ -50,12 +54,26 @@ def _described(error: msgspec.ValidationError, kind: type) -> str:
     return f"{message}."
 
 
-def _require_depth_limit(body: bytes) -> None:
-    text = np.frombuffer(re.sub(_STRING, b"", body, flags=re.DOTALL), np.uint8)
-    step = np.zeros(256, np.int8)
-    step[list(b"[{")], step[list(b"]}")] = 1, -1
+def _without_strings(body: bytes) -> bytes:
+    """The body with zeros for its strings. A regular expression would keep a piece for each."""
+    text = np.frombuffer(body.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    return (text * ~np.logical_xor.accumulate(text == ord('"'))).tobytes()
+
+
+def _as_strict_json(body: bytes, syntax: bytes) -> bytes | None:
+    """Python writes NaN and Infinity, which JSON lacks. They become null and a huge number."""
+    if not (b"NaN" in syntax or b"Infinity" in syntax) or b"\0" in body:
+        return None
+    # A zero byte, which JSON never holds, stands in for the first letter of each.
+    marks = syntax.replace(b"\0", b" ").replace(b"NaN", b"\0aN").replace(b"Infinity", b"\0nfinity")
+    marked = (np.frombuffer(body, np.uint8) * (np.frombuffer(marks, np.uint8) != 0)).tobytes()
+    return marked.replace(b"\0aN", b"null").replace(b"\0nfinity", b"1e308")
+
+
+def _require_depth_limit(syntax: bytes) -> None:
+    steps = np.frombuffer(syntax.translate(_STEPS, _NOT_BRACKETS), np.int8)
     # Depth moves by one, so it passes the limit before an int8 can wrap around.
-    if np.cumsum(step[text], dtype=np.int8).max(initial=0) > MAX_JSON_DEPTH:
+    if np.cumsum(steps, dtype=np.int8).max(initial=0) > MAX_JSON_DEPTH:
         raise ServiceError(
             f"JSON may nest {MAX_JSON_DEPTH} levels deep. Send one flat row for each item.",
             "too_deep",

@@ -4,24 +4,26 @@ The types fix structure, and with it how deep JSON may nest. Values are checked 
 `streamcoco.inputs`, which is why a null is let through to be refused there by its item's name.
 """
 
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from streamcoco.config import ScoreKind
 from streamcoco.serving.limits import MAX_ITEMS
 
-
-class ClassScore(TypedDict):
-    label: str | int | bool
-    score: float | None
-
-
-Id = str | int
+Id = str | int | float
 ClassName = str | int | bool
 Label = ClassName | list[ClassName]
-TrueLabel = ClassName | float | list[ClassName | float] | None
-Scores = list[float | list[float | ClassScore | None] | dict[str, float | None] | None]
-Features = list[float | list[float | bool | None] | dict[str, float | bool | str | None] | None]
+TrueLabel = ClassName | float | list[ClassName | float | None] | None
+Cell = float | bool | str | None
+# A {"label", "score"} or a token's log-probability, and the levels that APIs put around those.
+Score = dict[str, Cell | list[Cell]]
+Position = dict[str, Cell | Score | list[Cell | Score]]
+ScoreMapping = dict[str, Cell | Score | list[Cell | Position]]
+# A pair of class and score, or the row of a batch of one, may take the place of a number.
+ScoreList = list[Cell | Position | list[Cell | Score]]
+Scores = list[Cell | ScoreList | ScoreMapping]
+Features = list[Cell | list[Cell | list[float]] | dict[str, Cell]]
 Margins = list[float | list[float | None] | None]
 Cursor = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -33,17 +35,19 @@ class StreamRequest(Struct, kw_only=True, forbid_unknown_fields=True):
 class RowsRequest(StreamRequest, kw_only=True):
     model_version: str = ""
     classes: list[ClassName] | None = None
-    score_kind: Literal["prob", "logit", "margin"] | None = None
+    score_kind: ScoreKind | None = None
     scores: Scores
     features: Features | None = None
+    feature_names: list[str] | None = None  # Of the columns, which are then matched by name.
     side_features: Features | None = None
+    side_feature_names: list[str] | None = None
     ovo: Margins | None = None
 
 
 class RelabelRequest(RowsRequest, kw_only=True):
     ids: list[Id | None] | None = None
     links: list[list[Id] | None] | None = None
-    timestamps: list[float | None] | None = None
+    timestamps: list[float | str | None] | None = None
     top_k: Annotated[int, Meta(ge=0)] | None = None
 
 
@@ -69,7 +73,7 @@ class ResultsRequest(StreamRequest, kw_only=True):
 
 
 class ExplainRequest(StreamRequest, kw_only=True):
-    id: Id
+    id: str | int
     model_version: str | None = None
 
 
@@ -86,6 +90,7 @@ class RelabelAnswer(Struct, kw_only=True, omit_defaults=True):
     proposed_labels: list[Label]
     changed: list[bool]
     probabilities: list[list[float]]
+    confidence: list[float] | None = None
     classes: list[ClassName] | None = None  # The columns of `probabilities`,
     top_classes: list[list[ClassName]] | None = None  # or with `top_k`, those of each row.
 
@@ -106,6 +111,7 @@ class ErrorAnswer(Struct, omit_defaults=True):
     error: str
     code: str
     oldest: int | None = None
+    item: int | None = None  # The index in the call of the item at fault.
 
 
 # The fields that have one entry for each item. In Arrow they are the columns.

@@ -8,6 +8,7 @@ STATUS_OF_CODE = {
     "too_deep": 400,
     "unauthorized": 401,
     "cross_site": 403,
+    "unknown_host": 403,
     "not_found": 404,
     "unknown_stream": 404,
     "method_not_allowed": 405,
@@ -31,15 +32,23 @@ class ServiceError(Exception):
         code: A stable name for the cause.
         status: The HTTP status.
         oldest: With "cursor_expired", the oldest valid cursor.
+        item: The index in the call of the item at fault, where it is one item.
     """
 
     def __init__(
-        self, message: str, code: str = "", *, status: int | None = None, oldest: int | None = None
+        self,
+        message: str,
+        code: str = "",
+        *,
+        status: int | None = None,
+        oldest: int | None = None,
+        item: int | None = None,
     ) -> None:
         super().__init__(message)
         self.code = code
         self.status = status or STATUS_OF_CODE.get(code, _UNAVAILABLE)
         self.oldest = oldest
+        self.item = item
 
     @property
     def is_transient(self) -> bool:

@@ -75,15 +75,45 @@ def test_struct_columns_are_mappings(table):
 @pytest.mark.parametrize(
     "columns",
     [
-        {"a": [1.0, None], "b": [1, 2]},
         {"a": [[1.0], None]},
-        {"a": [[1.0, 2.0], [1.0, None]]},
         {"a": [[1.0, 2.0], [1.0]]},
     ],
 )
 def test_nulls_and_ragged_lists_name_their_item(table, columns):
     with pytest.raises(InputError, match="features: item 1"):
         READER.batch(scores=[0, 1], features=table(columns))
+
+
+def test_features_are_matched_by_name(table):
+    reader = Reader(["cat", "dog"], Config())
+    first = reader.batch(scores=[0.5], features=table({"size": [1.0], "age": [2.0]}))
+    again = reader.batch(scores=[0.5], features=table({"age": [2.0], "size": [1.0]}))
+    assert first.features.tolist() == again.features.tolist() == [[1, 2]]
+    assert first.digests == again.digests == reader.batch(scores=[0.5], features=[[1, 2]]).digests
+    with pytest.raises(InputError, match=r"columns differ.*'weight'"):
+        reader.batch(scores=[0.5], features=table({"age": [2.0], "weight": [1.0]}))
+
+
+def test_categories_and_gaps_are_ordinary_features(table):
+    columns = {"age": [30.0, None, 50.0, 90.0], "plan": ["free", "pro", "free", None]}
+    reader = Reader(["cat", "dog"], Config())
+    whole = reader.batch(scores=[0.5] * 4, features=table(columns))
+    assert whole.features[:, 0].tolist() == [30, 50, 50, 90]
+    free, pro, again, gap = whole.features[:, 1]
+    assert free == again == gap != pro
+    for row in range(4):  # Alone it has other fillers, and is still known as a retry.
+        alone = reader.batch(
+            scores=[0.5], features=table({k: [v[row]] for k, v in columns.items()})
+        )
+        assert (alone.layout, alone.digests[0]) == (whole.layout, whole.digests[row])
+
+
+def test_pandas_own_types_are_features():
+    frame = pd.DataFrame(
+        {"a": pd.array([1, None, 3], "Int64"), "b": pd.Categorical(["x", None, "x"])}
+    )
+    read = Reader([0, 1], Config()).batch(scores=[0.5] * 3, features=frame).features
+    assert (read[:, 0].tolist(), len(set(read[:, 1]))) == ([1, 1, 3], 1)
 
 
 def test_sliced_chunked_and_fixed_size_lists():

@@ -29,7 +29,7 @@ def test_features_keep_their_precision_in_the_layout_kernels_take(sent, kept):
     assert (read.dtype, read.flags.carray, read.tolist()) == (kept, True, [[1, 2], [3, 4]])
 
 
-@pytest.mark.parametrize("bad", [1e30, -1e300, np.nan, np.inf])
+@pytest.mark.parametrize("bad", [1e30, -1e300, np.inf])
 def test_a_wild_feature_is_refused_in_every_form(bad):
     wide = sparse.csr_array(([bad], ([1], [5000])), shape=(2, 9000))
     for features in (np.array([[0, 0], [0, bad]]), [{}, {"size": bad}], wide, wide[:, 4999:5002]):
@@ -203,3 +203,43 @@ def test_proportions_are_scaled_unless_they_are_rates():
 def test_proportions_must_name_each_class_once(shares, message):
     with pytest.raises(InputError, match=message):
         Reader([1, 2], Config(proportions=shares))
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, "", "N/A"])
+def test_a_missing_feature_is_its_columns_median(gap):
+    assert batch(4, features=[[1], [gap], [2], [9]]).features.tolist() == [[1], [2], [2], [9]]
+
+
+def test_a_missing_value_in_a_mapping_is_a_missing_key():
+    read = batch(3, features=[{"a": 1}, {"a": 1, "b": None}, {"a": 1, "b": np.nan}])
+    assert len(set(read.digests)) == 1
+
+
+@pytest.mark.parametrize("text", ["oops", "1,5", "12%", "inf"])
+def test_stray_text_among_numbers_is_no_category(text):
+    with pytest.raises(InputError, match="features: item 1"):
+        batch(features=[[1.0], [text]])
+
+
+def test_a_column_of_labels_or_ids_and_other_letter_cases():
+    assert READER.truths(np.array([["YES"], [" no"]]), 2).tolist() == [1, 0]
+    assert READER.ids(np.array([[7], [8]])) == ("7", "8")
+
+
+@pytest.mark.parametrize("marks", [[[1, -1, 0]], np.int8([[1, -1, 0]]), [[1, None, 0]], [[1, 0]]])
+def test_partial_marks_are_never_taken_for_no_labels(marks):
+    with pytest.raises(InputError, match="labels: item 0"):
+        Reader(["a", "b", "c"], Config(multilabel=True)).truths(marks, 1)
+
+
+def test_times_in_iso_8601():
+    times = batch(timestamps=["1970-01-02", "1970-01-02T01:00:00+01:00"]).timestamps
+    assert times.tolist() == [86_400] * 2
+
+
+def test_one_time_far_ahead_is_refused_but_a_pause_or_a_late_item_is_not():
+    reader, year = Reader([0, 1], Config(max_age_seconds=60)), 3e7
+    with pytest.raises(InputError, match=r"item 2 is 347 days ahead"):
+        reader.batch(scores=[0.5] * 5, timestamps=[0, 1, year, 3, 4])
+    for times in ([0, 1, 2, 3, year], [year, year + 1, year + 2, year + 3, 0]):
+        assert len(reader.batch(scores=[0.5] * 5, timestamps=times)) == 5

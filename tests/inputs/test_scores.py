@@ -1,4 +1,7 @@
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from streamcoco import Config, InputError
@@ -125,7 +128,7 @@ def test_one_bad_value_names_its_item(bad):
         ([[1, 0, 0], [1, 0]], "item 1 has 2 values"),
         ([{"cat": 1.0}, [1, 0, 0]], "item 1"),
         ([[("cat", 0.5), ("cat", 0.5)]], "twice"),
-        (np.ones((1, 1, 3)), "shape"),
+        (np.ones((1, 2, 3)), "shape"),
         (np.ma.masked_equal([[1, 0, 0]], 1), "item 0 has None"),
     ],
 )
@@ -135,10 +138,38 @@ def test_misshapen_scores_are_explained(scores, message):
 
 
 def test_a_small_call_cannot_ask_for_gigabytes():
-    with pytest.raises(InputError, match="Send at most 4,096"):
-        read([{}] * 5000, range(32_768))
+    with pytest.raises(InputError, match="Send at most 256"):
+        read([{}] * 1024, range(32_768))
 
 
 def test_votes_in_place_of_pairs_say_which_call_gives_pairs():
     with pytest.raises(InputError, match=r'6 pairs.*decision_function_shape="ovo"'):
         Reader(range(4), Config()).batch(scores=np.eye(4), ovo=np.eye(4))
+
+
+def test_a_refusal_carries_its_item():
+    with pytest.raises(InputError) as refusal:
+        read([[1, 0, 0], [1, 0, 0], [3, 0, 0]])
+    assert pickle.loads(pickle.dumps(refusal.value)).item == 2
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        [[[0.1, 0.8, 0.1]]],
+        np.array([[[0.1, 0.8, 0.1]]]),
+        [[[{"label": "dog", "score": 0.8}]]],
+        [{"sequence": "woof", "labels": ["dog", "cat"], "scores": [0.8, 0.1]}],
+        [{"dog": 0.5, " Dog": 0.3}],
+        pd.DataFrame({"label": ["dog"], "score": [0.8]}),
+        pd.DataFrame({"score_1": [0.8], "score_2": [0.1], "score_0": [0.1]}),
+    ],
+)
+def test_the_shapes_that_models_answer_in(scores):
+    np.testing.assert_allclose(read(scores), [[0.1, 0.8, 0.1]], atol=1e-6)
+
+
+def test_the_models_answer_never_loses_to_a_class_left_out():
+    with pytest.raises(InputError, match=r"item 1 answers 'fraud'.*threshold"):
+        read([{"label": "fraud", "score": p} for p in (0.9, 0.35)], ["fine", "fraud"])
+    assert read([{"fraud": 0.35}], ["fine", "fraud"]).argmax() == 0

@@ -100,7 +100,6 @@ def test_huge_logits_equal_the_same_logits_shifted(caller):
         ([[2.5, -1.0, 0.3]], {}, "score_kind"),
         ([[1, 0, 0], [float("nan"), 0, 1]], {"features": [[0], [0]]}, "item 1"),
         ([[1, 0, 0]] * 2, {"features": [[0], [float("-inf")]]}, "item 1"),
-        ([[1, 0, 0]] * 2, {"features": [[0], [None]]}, "item 1"),
         ([[1, 0, 0], None], {"features": [[0], [0]]}, "item 1"),
         ([[1, 0, 0]], {"features": [[1e30]]}, "item 0"),
         ([[1, 0, 0]], {"timestamps": [1.7e12]}, "milliseconds"),
@@ -114,6 +113,43 @@ def test_refusals_name_the_cause_and_change_nothing(caller, scores, items, words
     pets = caller()
     pets.relabel([[1, 0, 0]], features=[[0]], ids=["known"], timestamps=[1.7e9])
     assert words in pets.refused(scores, **{"features": [[0]], **items})
+
+
+@pytest.mark.parametrize(
+    "items",
+    [{"scores": [[1, 0, 0], [3, 0, 0]]}, {"ids": ["a", ""]}, {"ids": ["a", {}]}, {"ids": [7, 7.0]}],
+)
+def test_a_refusal_gives_the_items_index(caller, items):
+    pets = caller()
+    assert pets.send("/relabel", pets.keys | {"scores": np.eye(3)[:2]} | items).json()["item"] == 1
+
+
+def test_the_forms_that_push_takes(caller):
+    scores = [{"label": "fox", "score": 0.9}, [["dog", 0.7]], [[{"label": "cat", "score": 0.6}]]]
+    features = [[1.5, "free"], [None, "pro"], [float("nan"), None]]
+    answer = caller().relabel(scores, features=features, timestamps=["2024-01-02T03:04:05Z"] * 3)
+    assert answer["base_labels"] == ["fox", "dog", "cat"]
+
+
+def test_feature_columns_are_matched_by_name(caller):
+    pets, item = caller(), {"scores": [[1, 0, 0]], "ids": ["a"]}
+    pets.relabel(**item, features=[[1, 2]], feature_names=["age", "size"])
+    pets.relabel(**item, features=[[2, 1]], feature_names=["size", "age"])
+    assert pets.stats["retries"] == 1
+    assert "'mass'" in pets.refused(**item, features=[[2, 1]], feature_names=["mass", "age"])
+
+
+def test_a_language_models_answers(caller):
+    assert caller("a", score_kind="label").relabel(["Fox.", "dog"])["base_labels"] == ["fox", "dog"]
+    top = [{"token": t, "logprob": p, "bytes": [1]} for t, p in [(" Dog", -0.2), ("a", -np.inf)]]
+    scores = [top, {"content": [top[0] | {"top_logprobs": top}]}, [{"dog": -0.1}]]
+    assert caller("b", score_kind="logprob").relabel(scores)["base_labels"] == ["dog"] * 3
+
+
+def test_a_small_body_cannot_ask_for_gigabytes(caller):
+    many = caller("many", list(range(32_768)))
+    assert "at most 256" in many.refused([{"label": 1, "score": 0.9}] * 1024)
+    assert "at most 16,384" in caller().refused([{}] * 20_000, features=[{}] * 20_000)
 
 
 def test_votes_sent_as_pairs_are_refused_with_the_call_that_gives_pairs(caller):
@@ -220,6 +256,7 @@ def test_feedback_repeated_corrected_unknown_and_outside_the_classes(caller):
         "matched": 1,
         "repeated": 0,
         "unknown": ["?"],
+        "unknown_classes": [],
     }
     assert pets.feedback(["a"], ["cat"])["repeated"] == 1
     assert pets.feedback(["b"], ["owl"])["matched"] == 1

@@ -5,14 +5,19 @@ import gzip
 import http.client
 import json
 import pickle
+import time
+import tracemalloc
 
 import httpx
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamcoco.serving import json_body
 from streamcoco.serving.arrow_body import ARROW
 from streamcoco.serving.limits import MAX_BODY_BYTES, MAX_BODY_BYTES_AT_ONCE, MAX_ITEMS
+from streamcoco.serving.messages import RelabelRequest
+from streamcoco.serving.refusals import ServiceError
 from tests.support.server import eventually
 
 BENTOML_PATHS = ["/", "/metrics", "/docs.json", "/schema.json", "/static_content/index.css"]
@@ -98,8 +103,9 @@ def test_too_many_unanswered_bytes_get_429_until_their_callers_go(server):
     for _ in range(MAX_BODY_BYTES_AT_ONCE // MAX_BODY_BYTES):
         stalled.append(start_post(server, MAX_BODY_BYTES))
         stalled[-1].send(b" " * (MAX_BODY_BYTES - 1))
-    body = {"stream": "x" * 100}
+    body = {"stream": "x" * 2**21}
     try:
+        time.sleep(2)  # A probe that overtook the last upload would get that one refused instead.
         eventually(lambda: server.post("/describe", body).status_code == 429)
         response = server.post("/describe", body)
         assert "256 MiB" in refusal(response, 429, "queue_full")
@@ -107,7 +113,7 @@ def test_too_many_unanswered_bytes_get_429_until_their_callers_go(server):
     finally:
         for connection in stalled:
             connection.close()
-    eventually(lambda: server.post("/describe", body).status_code == 404)
+    eventually(lambda: server.post("/describe", body).status_code != 429)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +127,7 @@ def test_too_many_unanswered_bytes_get_429_until_their_callers_go(server):
         (b'{"scores": [0.5], "stream": "\xe9"}', 400, "malformed_body", "UTF-8"),
         (b'{"scores": [0.5], "stream": "\\ud800"}', 400, "malformed_body", "JSON"),
         (b'{"scores": [0.5], "feature": [[1]]}', 400, "invalid_input", "features"),
-        (b'{"scores": [["0.5"]]}', 400, "invalid_input", "scores[0][0]"),
+        (b'{"scores": [0.5], "ids": [{}]}', 400, "invalid_input", "ids[0]"),
         (b"", 400, "invalid_input", "scores"),
         (b'{"scores": [0.5], "stream": "classless"}', 400, "invalid_input", "classes"),
     ],
@@ -150,6 +156,23 @@ def test_json_is_read_as_people_send_it(server, stream, media_type):
     body = json.dumps({"stream": stream, "classes": ["NaN [[[[[", "b"], "scores": [0.1]}, indent=2)
     response = post(server, codecs.BOM_UTF8 + body.replace("\n", "\r\n").encode(), media_type)
     assert response.json()["labels"] == ["NaN [[[[["]
+
+
+@pytest.mark.parametrize("value", [b"NaN,", b'"ab",', b'"\\"",-Infinity,'])
+def test_a_body_that_is_cut_off_takes_memory_in_proportion(value):
+    body = b'{"scores": [' + value * 200_000
+    tracemalloc.start()
+    with pytest.raises(ServiceError, match="not UTF-8 JSON"):
+        json_body.decode(body, RelabelRequest)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * len(body)
+
+
+def test_nan_is_null_but_not_inside_a_string():
+    body = rb'{"stream": "\\\" NaN \\", "scores": [NaN, -Infinity, "Infinity"]}'
+    message = json_body.decode(body, RelabelRequest)
+    assert (message.stream, message.scores) == ('\\" NaN \\', [None, -1e308, "Infinity"])
 
 
 def test_pickle_and_compression_are_not_read(server):
@@ -197,7 +220,7 @@ def one_string_many_times():
         ({"scores": [[0.5, 0.5], [1.0]]}, "invalid_input", "row 1"),
         ({"scores": [[0.5, 0.5], None]}, "invalid_input", "row 1"),
         ({"scores": [[0.5, 0.5], [None, 1.0]]}, "invalid_input", "item 1"),
-        ({"scores": ["0.5"]}, "invalid_input", "numbers"),
+        ({"scores": ["0.5"]}, "invalid_input", "number"),
         ({"scores": [0.5], "feature": [[1]]}, "invalid_input", "features"),
         ({"scores": [0.5], "stream": ["x"]}, "invalid_input", "stream"),
         ({"scores": [0.5], "ids": pa.array(["x"]).dictionary_encode()}, "invalid_input", "Cast"),

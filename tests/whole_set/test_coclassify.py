@@ -189,7 +189,7 @@ def test_memory_does_not_grow_with_the_square_of_the_items():
         ({"edges": [[0, 1], [-1, 0]]}, "pair 1"),
         ({"edges": [[0, 0.5]]}, "pair 0"),
         ({"edges": [[0, 1, 1]]}, r"\(m, 2\)"),
-        ({"features": [[1], [np.nan]]}, "features: item 1"),
+        ({"features": [[1], [np.inf]]}, "features: item 1"),
         ({"config": Config(proportions={0: 1})}, "1 shares for 2 classes"),
         ({"config": {"smoothness": 1}}, "Config"),
     ],

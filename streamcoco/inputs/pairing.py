@@ -1,0 +1,57 @@
+"""Whether true labels and a model's scores plausibly belong together."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+from streamcoco.config import shown
+
+_FEWEST_OF_A_CLASS = 10
+_FEWEST = 200
+
+
+class Pairing:
+    """Counts how the model's labels pair up with the true ones. Single-label only."""
+
+    def __init__(self) -> None:
+        self._pairs: Counter[tuple[Hashable, Hashable]] = Counter()
+
+    def add(self, truths: Iterable[Hashable], answers: Iterable[Hashable]) -> None:
+        self._pairs.update(zip(truths, answers, strict=True))
+
+    def mix_up(self) -> str | None:
+        """Says so if, for most rows, the model steadily answers one class for another."""
+        totals = self._totals(0)
+        usual = {
+            truth: answer
+            for (truth, answer), count in self._pairs.items()
+            if truth != answer
+            and totals[truth] >= _FEWEST_OF_A_CLASS
+            and count >= max(0.6 * totals[truth], totals[truth] / 2 + math.sqrt(totals[truth]))
+        }
+        # A model that gives many classes one answer is only biased.
+        targets = Counter(usual.values())
+        moved = [truth for truth, answer in usual.items() if targets[answer] == 1]
+        swapped = [truth for truth in moved if usual.get(usual[truth]) == truth]
+        covered = sum(totals[truth] for truth in moved) >= totals.total() / 2
+        if len(moved) < 2 or not (covered or (swapped and len(totals) <= 20)):
+            return None
+        examples = (moved if covered else swapped)[:2]
+        found = ", and ".join(f"{shown(usual[name])} for {shown(name)}" for name in examples)
+        return f"the scores and the labels pair up another way: the model mostly answers {found}."
+
+    def is_unrelated(self) -> bool:
+        """Whether the model, which does give various answers, is right only as often as chance."""
+        truths, answers = self._totals(0), self._totals(1)
+        count = truths.total()
+        if count < _FEWEST or max(*truths.values(), *answers.values()) > 0.9 * count:
+            return False
+        chance = sum(truths[name] * answers[name] for name in truths) / count**2
+        right = sum(self._pairs[name, name] for name in truths) / count
+        return right <= chance + 2 * math.sqrt(chance * (1 - chance) / count)
+
+    def _totals(self, side: int) -> Counter[Hashable]:
+        totals: Counter[Hashable] = Counter()
+        for pair, count in self._pairs.items():
+            totals[pair[side]] += count
+        return totals
