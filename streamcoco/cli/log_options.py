@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
+from streamcoco.config import ScoreKind
 from streamcoco.errors import InputError
 from streamcoco.tables.options import (
     BATCH_SIZE,
@@ -101,8 +102,8 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH),
     _setting(
         "score_kind",
-        type=click.Choice(["prob", "logit", "margin"]),
-        help="What the scores are.  [default: prob]",
+        type=click.Choice(get_args(ScoreKind)),
+        help="What the scores are.  [default: prob, or label for --top-labels alone]",
     ),
     _globs("--scores", "Score columns, or one column of lists or mappings.  [default: score_*]"),
     click.option(
@@ -185,8 +186,13 @@ def read_log_options(flags: dict[str, Any], *other_inputs: Path | None) -> Log:
     if ("max_age_seconds" in settings or flags["time_format"]) and not flags["timestamp"]:
         flag = "--time-format" if flags["time_format"] else "--max-age"
         raise InputError(f"{flag} needs the rows' times. Name their column with --timestamp.")
-    if bool(flags["top_labels"]) != bool(flags["top_scores"]):
-        raise InputError("--top-labels and --top-scores go together. Give both.")
+    if flags["top_scores"] and not flags["top_labels"]:
+        raise InputError("--top-scores needs the labels that they are for. Give --top-labels.")
+    if flags["top_labels"] and not flags["top_scores"]:
+        if settings.setdefault("score_kind", "label") != "label":
+            raise InputError(f"--score-kind {settings['score_kind']} needs --top-scores.")
+    elif settings.get("score_kind") == "label" and not flags["scores"]:
+        raise InputError("--score-kind label takes --top-labels, without --top-scores.")
     if flags["top_labels"] and flags["scores"]:
         raise InputError("Give either --scores, or --top-labels with --top-scores.")
     if flags["no_id"] and (flags["id"] or flags["links"]):
@@ -203,6 +209,7 @@ def read_log_options(flags: dict[str, Any], *other_inputs: Path | None) -> Log:
         columns=Columns(**{field.name: flags[field.name] for field in fields(Columns)}),
         classes=classes,
         settings=settings,
+        classes_file=flags["classes_file"],
         calibration=flags["calibration"],
         batch_size=flags["batch_size"],
     )

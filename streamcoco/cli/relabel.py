@@ -34,6 +34,12 @@ def _wait(text: str) -> float:
 )
 @click.option("--on-arrival", is_flag=True, help="Write first answers, not finalized labels.")
 @click.option("--state", type=PATH, metavar="FILE", help="Carry the window between runs.")
+@click.option(
+    "--bad-rows",
+    type=PATH,
+    metavar="FILE",
+    help="Add each row that cannot be read to this file, and go on.  [default: stop at it]",
+)
 @click.option("--feedback", metavar="COLUMN", help="Learn from the true labels in this column.")
 @click.option("--label", metavar="COLUMN", help="The calibration file's labels.  [default: label]")
 @click.option(
@@ -54,6 +60,7 @@ def relabel(
     output_format: str | None,
     on_arrival: bool,
     state: Path | None,
+    bad_rows: Path | None,
     feedback: str | None,
     label: str | None,
     max_wait: float | None,
@@ -76,10 +83,13 @@ def relabel(
             on_arrival=on_arrival,
             feedback=feedback is not None,
             state=state,
+            bad_rows=bad_rows,
             max_wait=max_wait,
         )
         if shards is not None and ray is None:
             raise InputError("--shards needs --ray.")
+        if bad_rows and ray:
+            raise InputError("--bad-rows belongs to a single run. Leave it out with --ray.")
         summary = _run_here(options) if ray is None else _run_on_ray(options, ray, shards)
         if sys.stderr.isatty():
             click.echo(f"Wrote {summary.rows:,} rows, {summary.changed:,} changed.", err=True)

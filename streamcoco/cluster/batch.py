@@ -16,7 +16,7 @@ from streamcoco.cluster.session import count_shards, ray_session
 from streamcoco.errors import InputError
 from streamcoco.host.errors import UnavailableError
 from streamcoco.tables.options import RelabelOptions, Summary
-from streamcoco.tables.read.sources import format_by_name, is_pipe, list_files
+from streamcoco.tables.read.folders import format_by_name, is_pipe, list_files
 from streamcoco.tables.run import run
 
 ROW_COLUMN = "streamcoco_row"

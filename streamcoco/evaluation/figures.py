@@ -5,11 +5,13 @@ from typing import Literal
 
 from streamcoco.engine.quality.interval import gain_interval
 
-Verdict = Literal["gain", "no_gain", "worse", "too_few_labels"]
+Verdict = Literal["gain", "no_gain", "worse", "too_few_labels", "unsound_log"]
 
 FEWEST_LABELS = 30
 # An interval that holds 0 means "no gain" only if it also rules out a gain of this size.
 NOTABLE_GAIN = 0.02
+# The engine changes little at first, so a shorter log without a change shows nothing.
+FEWEST_ROWS = 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,7 +44,7 @@ def compare(labelled: int, base_correct: int, fixed: int, broken: int) -> Compar
     )
 
 
-def judge(comparison: Comparison, changed: int) -> Verdict:
+def judge(comparison: Comparison, changed: int, rows: int) -> Verdict:
     """`changed` counts all rows, labelled or not: where none changed, nothing is left to chance."""
     low, high = comparison.gain_low, comparison.gain_high
     if low is None or high is None or comparison.labelled < FEWEST_LABELS:
@@ -51,7 +53,8 @@ def judge(comparison: Comparison, changed: int) -> Verdict:
         return "gain"
     if high < 0:
         return "worse"
-    return "no_gain" if high < NOTABLE_GAIN or not changed else "too_few_labels"
+    is_clear = rows >= FEWEST_ROWS and (high < NOTABLE_GAIN or not changed)
+    return "no_gain" if is_clear else "too_few_labels"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,3 +117,4 @@ class Figures:
     over_time: list[Period]
     examples: list[Example]
     notes: list[str]
+    doubts: list[str]  # Those of the notes that make the verdict "unsound_log".

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from streamcoco.errors import InputError
-from streamcoco.tables.block import Block
-from streamcoco.tables.decode.cells import as_names
+from streamcoco.tables.block import Block, whole_file
+from streamcoco.tables.decode.cells import as_ids, as_names
 from streamcoco.tables.decode.columns import Header, count_recognized, listing
 from streamcoco.tables.decode.items import ItemReader, Objects
 from streamcoco.tables.decode.scores import objects
 from streamcoco.tables.decode.truth import TruthColumn
 from streamcoco.tables.options import Log
-from streamcoco.tables.read.sources import list_files, read_blocks
+from streamcoco.tables.read.folders import list_files
+from streamcoco.tables.read.sources import read_blocks
 
 Key = tuple[str | None, str]  # The stream, where the file names it, and the id.
 
@@ -34,9 +35,10 @@ class LabelFile:
 
     def read(self, block: Block, reader: ItemReader) -> Objects:
         if self._labels is None:  # Not before now: the log's first rows name the classes.
-            self._labels = self._load(reader)
+            with whole_file():
+                self._labels = self._load(reader)
             self._unused = set(self._labels)
-        header = Header(block.origin, block.table.column_names)
+        header = Header(block)
         if (column := reader.roles(block).id) is None:
             raise header.lacks("column 'id' to join --labels on", "Name it with --id.")
         ids = reader.ids(block, column)
@@ -60,9 +62,9 @@ class LabelFile:
         for block in read_blocks(self._files, syntax, partial(count_recognized, columns)):
             if not isinstance(block, Block):
                 continue
-            header = Header(block.origin, block.table.column_names)
+            header = Header(block)
             id_column = header.find(columns.id or "id") or header.require("id", "--id")
-            ids = as_names(block.column(id_column))
+            ids = as_ids(block.column(id_column))
             streams: list[str | None] = [None] * len(block)
             if columns.stream and (column := header.find(columns.stream)):
                 streams = [name or "" for name in as_names(block.column(column))]

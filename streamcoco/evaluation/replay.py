@@ -1,5 +1,6 @@
 """An honest replay: each row is scored on the answer given before its label was known."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import pyarrow as pa
 from pyarrow import compute
 
 from streamcoco.errors import InputError
-from streamcoco.evaluation.figures import FeedbackGiven, Figures, judge
+from streamcoco.evaluation.figures import FEWEST_ROWS, FeedbackGiven, Figures, judge
 from streamcoco.evaluation.labels import LabelFile
 from streamcoco.evaluation.tally import Tally
+from streamcoco.tables.backlog import Answered
 from streamcoco.tables.block import Block
 from streamcoco.tables.decode.cells import as_text
 from streamcoco.tables.decode.columns import Header
@@ -17,7 +19,8 @@ from streamcoco.tables.decode.items import ItemReader, Objects
 from streamcoco.tables.decode.truth import TruthColumn
 from streamcoco.tables.options import Feedback, Log
 from streamcoco.tables.pipeline import Pipeline
-from streamcoco.tables.read.sources import Progress, list_files
+from streamcoco.tables.read.folders import list_files
+from streamcoco.tables.read.sources import Progress
 
 _QUOTED_CHARACTERS = 200
 
@@ -36,7 +39,7 @@ class _Scoring:
         id_column, streams = reader.roles(block).id, reader.streams(block)
         text = blank
         if self.show:
-            header = Header(block.origin, block.table.column_names)
+            header = Header(block)
             is_sparse = block.origin.format == "jsonl"
             if (
                 column := header.find(self.show)
@@ -62,9 +65,12 @@ def replay(
     feedback: Feedback,
     labels: Path | None = None,
     show: str | None = None,
+    outputs: Collection[Path | None] = (),
     progress: Progress = lambda share: None,
 ) -> Figures:
-    files = list_files(log.inputs, leave_out=(labels, log.calibration))
+    notes: list[str] = []
+    others = (labels, log.calibration, log.classes_file, *outputs)
+    files = list_files(log.inputs, others, notes.append)
     # With feedback, a finalized label may have seen its own truth.
     finalize = not feedback.share
     pipeline = Pipeline(log, files, finalize=finalize, feedback=feedback)
@@ -73,12 +79,13 @@ def replay(
     tally = Tally()
     multilabel = pipeline.config.multilabel
     for answered in pipeline.run(_Scoring(source, show, multilabel), progress=progress):
+        assert isinstance(answered, Answered)
         tally.add(answered)
     if not tally.rows:
         raise InputError(f"{', '.join(map(str, log.inputs))}: the log has no rows.")
     source.require_found()
 
-    notes = pipeline.reader.notes() + source.notes()
+    notes += source.notes() + pipeline.notes()
     if tally.repeats:
         notes.append(f"{tally.repeats:,} of the rows repeat an earlier one, and count once.")
     streams = [batcher.engine.stats() for batcher in pipeline.batchers.values()]
@@ -88,8 +95,15 @@ def replay(
     if show and examples and not any(example.text for example in examples):
         notes.append(f"no example has a value in {show!r}. Check --show.")
     on_arrival = tally.on_arrival.comparison()
+    mix_up = pipeline.pairing.mix_up()
+    doubts = tally.fairness.doubts(on_arrival, tally.changed)
+    if mix_up:
+        doubts.insert(0, next(note for note in notes if note.startswith(mix_up)))
+    if on_arrival.labelled >= FEWEST_ROWS and on_arrival.base_accuracy == 1:
+        notes.append("every label equals the model's. Check that --label names the true ones.")
+    notes += [doubt for doubt in doubts if doubt not in notes]
     return Figures(
-        verdict=judge(on_arrival, tally.changed),
+        verdict="unsound_log" if doubts else judge(on_arrival, tally.changed, tally.rows),
         rows=tally.rows,
         changed=tally.changed,
         multilabel=multilabel,
@@ -107,4 +121,5 @@ def replay(
         over_time=tally.timeline.periods(),
         examples=examples,
         notes=notes,
+        doubts=doubts,
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from streamcoco.evaluation.fairness import Fairness
 from streamcoco.evaluation.figures import ClassRecall, Comparison, Example, Period, compare
 from streamcoco.tables.backlog import Answered
 
@@ -78,6 +79,7 @@ class Tally:
         self.finalized = Counts()
         self.streams: defaultdict[str, Counts] = defaultdict(Counts)
         self.timeline = Timeline()
+        self.fairness = Fairness()
         self._classes: defaultdict[str, Counts] = defaultdict(Counts)
         self._examples: defaultdict[str, list[Example]] = defaultdict(list)
         self._outcomes: Counter[str] = Counter()
@@ -89,6 +91,7 @@ class Tally:
         self.rows += int(is_new.sum())
         self.repeats += int((~is_new).sum())
         self.changed += int((answers["first_label"] != answers["base_label"])[is_new].sum())
+        self.fairness.add_rows(map(_members, answers["base_label"][is_new]))
         counts = is_new & answered.table["truth"].is_valid().to_numpy()
         for facts, position, base, first, final in zip(
             answered.table.filter(counts).to_pylist(),
@@ -104,6 +107,7 @@ class Tally:
             self.on_arrival.add(*rights)
             self.finalized.add(rights[0], _members(final) == truth)
             self.timeline.add(position + 1, *rights)
+            self.fairness.add_label(facts["stream"], truth, before, before != after)
             if facts["stream"] is not None:
                 self.streams[facts["stream"]].add(*rights)
             for name in truth:
@@ -147,5 +151,5 @@ class Tally:
         ]
 
 
-def _members(label: Any) -> set[str]:
-    return set(label) if isinstance(label, list) else {label}
+def _members(label: Any) -> frozenset[str]:
+    return frozenset(label if isinstance(label, list) else [label])

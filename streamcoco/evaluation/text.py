@@ -17,8 +17,8 @@ def render_text(figures: Figures) -> str:
         parts += [_recalls(figures), _comparisons("Accuracy", wording.answer_kinds(figures))]
     if figures.streams:
         parts.insert(-1, _comparisons("Accuracy by stream", figures.streams))
-    if figures.notes:
-        parts.append("\n".join(f"Note: {note}" for note in figures.notes))
+    if notes := [note for note in figures.notes if note not in figures.doubts]:
+        parts.append("\n".join(f"Note: {note}" for note in notes))
     parts.append(
         f"Verdict: {wording.HEADLINES[figures.verdict].lower()}. {wording.reason(figures)}"
     )

@@ -1,12 +1,13 @@
 """The sentences and number formats that the terminal and the report share."""
 
-from streamcoco.evaluation.figures import FEWEST_LABELS, Comparison, Figures, judge
+from streamcoco.evaluation.figures import FEWEST_LABELS, FEWEST_ROWS, Comparison, Figures, judge
 
 HEADLINES = {
     "gain": "streamcoco helps",
     "no_gain": "No gain",
     "worse": "streamcoco makes it worse",
     "too_few_labels": "Too few labels to tell",
+    "unsound_log": "This log cannot tell",
 }
 
 
@@ -26,9 +27,13 @@ def interval(comparison: Comparison) -> str:
 
 def reason(figures: Figures) -> str:
     """Why the verdict is what it is, and what to do about it."""
+    if figures.doubts:
+        return " ".join(doubt[0].upper() + doubt[1:] for doubt in figures.doubts)
     finalized = figures.finalized
     # Someone who relabels files gets the finalized labels, so a clearer result there matters.
-    if finalized and judge(finalized, figures.changed) in {"gain", "worse"} - {figures.verdict}:
+    if finalized and judge(finalized, figures.changed, figures.rows) in {"gain", "worse"} - {
+        figures.verdict
+    }:
         return (
             f"{_reason_on_arrival(figures)} Finalized labels, which streamcoco relabel writes, "
             f"changed accuracy by {_change(finalized)}."
@@ -52,6 +57,8 @@ def _reason_on_arrival(figures: Figures) -> str:
         return f"Accuracy changed by {change}."
     if figures.verdict == "worse":
         return f"Accuracy changed by {change}. Do not use it on this stream with these settings."
+    if figures.verdict == "too_few_labels" and figures.rows < FEWEST_ROWS:
+        return f"Too few rows to tell: the log has {figures.rows}, and needs {FEWEST_ROWS} or more."
     if figures.verdict == "too_few_labels":
         return f"The change of {change} could be chance. Four times the labels halve the interval."
     found = f"The change of {change} is within chance." if figures.changed else "No label changed."

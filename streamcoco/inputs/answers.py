@@ -76,7 +76,7 @@ def token_pairs(row: int, entry: Any) -> list[tuple[Any, Any]]:
             entry = inner if len(inner) else entry[0]
         elif isinstance(entry[0], Mapping) and entry[0].keys().isdisjoint(("logprob", "score")):
             entry = entry[0]  # A mapping for each position, from vLLM or a completions API.
-    content = (
+    content: Any = (
         entry.get("content", 0) if isinstance(entry, Mapping) else getattr(entry, "content", 0)
     )
     if is_null(entry) or content is None or (is_collection(content) and not len(content)):

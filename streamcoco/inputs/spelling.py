@@ -40,7 +40,7 @@ class ClassNames:
 
     def __init__(self, classes: Sequence[str], *, free_text: bool = True) -> None:
         self.classes = classes
-        self._key = _free_key if free_text else _key
+        self._key = free_key if free_text else _key
         self._exact = frozenset(classes)
         self._loose: dict[str, str | None] = {}
         for name in classes:
@@ -67,7 +67,7 @@ def _key(name: str) -> str:
     return number[1] if number else _BOOLEANS.get(text, text)
 
 
-def _free_key(name: str) -> str:
+def free_key(name: str) -> str:
     # Tokenizers write a leading space as Ġ or ▁, and spreadsheets mark text with '.
     key = _key(name.strip().lstrip("Ġ▁'").removesuffix("."))
     return re.sub(r"^(-?)0+(?=\d)", r"\1", key) if _WHOLE_NUMBER.fullmatch(key) else fold(key)

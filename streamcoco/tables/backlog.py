@@ -21,6 +21,7 @@ ANSWER = np.dtype(
         ("first_label", object),  # The answer on arrival.
         ("is_retry", bool),  # An earlier row had the same id and content.
         ("is_settled", bool),
+        ("is_refused", bool),
     ]
 )
 Answers = NDArray[np.void]
@@ -32,6 +33,9 @@ class Answered:
     answers: Answers
     positions: Ints
 
+    def take(self, rows: Ints) -> "Answered":
+        return Answered(self.table.take(rows), self.answers[rows], self.positions[rows])
+
 
 class _Waiting(NamedTuple):
     positions: Ints
@@ -42,6 +46,7 @@ class Backlog:
     def __init__(self) -> None:
         self._blocks: list[_Waiting] = []
         self._tables = Spool()
+        self.refusals: dict[int, str] = {}  # Why the engine refused a row, by its position.
 
     def add(self, table: pa.Table, positions: Ints) -> None:
         self._blocks.append(_Waiting(positions, np.zeros(len(positions), ANSWER)))
@@ -58,6 +63,10 @@ class Backlog:
             for name, values in fields.items():
                 block.answers[name][rows] = values[start:end]
             start = end
+
+    def refuse(self, position: int, error: str) -> None:
+        self.refusals[position] = error
+        self.fill(np.array([position]), is_refused=np.ones(1, bool), is_settled=np.ones(1, bool))
 
     def release(self) -> Iterator[Answered]:
         """The leading blocks in which every row is settled."""

@@ -14,11 +14,12 @@ import numpy as np
 
 from streamcoco.core.arrays import Bools, Ints
 from streamcoco.errors import InputError
+from streamcoco.inputs.pairing import Pairing
 from streamcoco.relabeler import Relabeler
 from streamcoco.results import Finalized, Result
 from streamcoco.tables.backlog import Backlog
 from streamcoco.tables.decode.items import Items
-from streamcoco.tables.decode.refusals import locate
+from streamcoco.tables.decode.refusals import refused_rows
 from streamcoco.tables.decode.scores import objects
 from streamcoco.tables.history import Fields, History, pick
 from streamcoco.tables.options import Feedback
@@ -39,6 +40,7 @@ class StreamBatcher:
         batch_size: int,
         finalize: bool,
         feedback: Feedback,
+        pairing: Pairing,
     ) -> None:
         self.engine = engine
         self.history = History(engine.config.horizon)
@@ -47,6 +49,7 @@ class StreamBatcher:
         self._batch_size = batch_size
         self._finalize = finalize
         self._feedback = feedback
+        self._pairing = pairing
         self._random = np.random.default_rng(feedback.seed)
         self._unsent: Items | None = None
         self._sent = 0
@@ -96,7 +99,12 @@ class StreamBatcher:
         try:
             result = self.engine.push(**keywords)
         except InputError as error:
-            raise locate(error, items, self.engine, push=True) from None
+            refused = dict(refused_rows(error, items, self.engine))
+            for row, reason in refused.items():
+                self._backlog.refuse(int(items.positions[row]), reason)
+            if len(others := np.setdiff1d(np.arange(len(items)), list(refused))):
+                self._push(items.take(others))
+            return
         fields = _fields(result)
         is_settled = np.full(len(items), not self._finalize)
         self._backlog.fill(
@@ -106,6 +114,9 @@ class StreamBatcher:
             is_retry=is_retry,
             is_settled=is_settled,
         )
+        if not self.engine.config.multilabel:
+            is_labelled = np.not_equal(items.truth, np.array(None)) & ~is_retry
+            self._pairing.add(items.truth[is_labelled], fields["base_label"][is_labelled])
         if self._feedback.share:
             self._withhold(result.ids, items)
         if self._finalize:

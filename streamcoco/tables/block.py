@@ -1,7 +1,10 @@
 """Consecutive rows of one file, which know where they came from."""
 
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +27,7 @@ class Origin:
     quotes: bool = True
     decimal: str | None = None
     decimal_is_stated: bool = False
+    is_relabeled: bool = False  # It has the columns that a run adds.
 
     @property
     def is_delimited(self) -> bool:
@@ -47,24 +51,71 @@ class Block:
         return len(self.lines)
 
     def column(self, name: str) -> pa.Array:
-        """The named column, or nulls for a key that none of these JSON objects has."""
-        if self.table.schema.get_field_index(name) < 0:
+        """The named column or nested field, or nulls for a key that no JSON object here has."""
+        table = self.table
+        while "." in name and name not in table.column_names and _has_structs(table):
+            table = table.flatten()
+        if table.schema.get_field_index(name) < 0:
             return pa.nulls(len(self))
-        column = self.table.column(name)
+        column = table.column(name)
         array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         if isinstance(array.type, pa.FixedShapeTensorType):
             return array.storage
         return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+    def nested_names(self) -> list[str]:
+        """The dotted names of the fields of objects, as in `prediction.scores`."""
+        return [name for column in self.table.schema for name in _inner_names(column)]
 
     def take(self, rows: Ints) -> "Block":
         records = None if self.records is None else self.records.take(rows)
         table = self.table.take(rows)
         return replace(self, table=table, lines=self.lines[rows], records=records, numbers={})
 
-    def error(self, row: int, column: str, problem: str) -> InputError:
-        return InputError(
-            f"{place(self.origin, self.lines[row])}, column {shown(column)}: {problem}"
-        )
+    def error(self, row: int, column: str | None, problem: str) -> InputError:
+        where = place(self.origin, self.lines[row])
+        where += "" if column is None else f", column {shown(column)}"
+        return InputError(f"{where}: {problem}", item=row)
+
+
+def _has_structs(table: pa.Table) -> bool:
+    return any(map(pa.types.is_struct, table.schema.types))
+
+
+def _inner_names(column: pa.Field) -> Iterator[str]:
+    for inner in column.flatten() if pa.types.is_struct(column.type) else ():
+        yield inner.name
+        yield from _inner_names(inner)
+
+
+@dataclass(frozen=True, slots=True)
+class BadRow:
+    error: str  # It names the file and the line.
+    row: str | pa.Table  # Its text, or a table of this one row.
+
+
+SetAside = Callable[[BadRow], None]
+
+
+def refuse(bad: BadRow) -> NoReturn:
+    raise InputError(bad.error)
+
+
+@contextmanager
+def whole_file() -> Iterator[None]:
+    """For reading a second file, whose errors are not those of a row of the log."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error)) from None
+
+
+@dataclass(frozen=True, slots=True)
+class Live:
+    """How a pipe is read while someone waits for the answers."""
+
+    max_wait: float  # Seconds that rows wait for more.
+    stop: threading.Event = field(default_factory=threading.Event)  # Ends the input.
 
 
 class Pause:

@@ -5,44 +5,53 @@ from functools import partial
 
 import numpy as np
 
+from streamcoco.config import Config
 from streamcoco.errors import InputError
+from streamcoco.inputs.limits import MAX_EXPANDED_SCORES
+from streamcoco.inputs.pairing import Pairing
 from streamcoco.relabeler import Relabeler
 from streamcoco.tables.batcher import labels_for_engine
 from streamcoco.tables.block import Block
 from streamcoco.tables.decode.cells import as_names
 from streamcoco.tables.decode.columns import Header, count_recognized, listing
 from streamcoco.tables.decode.items import ItemReader, Items, Schema, by_stream
-from streamcoco.tables.decode.refusals import locate
+from streamcoco.tables.decode.refusals import refused_rows
+from streamcoco.tables.decode.truth import read_truth
 from streamcoco.tables.options import Log
-from streamcoco.tables.read.sources import list_files, read_blocks
+from streamcoco.tables.read.folders import list_files
+from streamcoco.tables.read.sources import read_blocks
 
 
 class Calibration:
     """With the log's stream column, each row is for its own stream. Without, for every stream."""
 
-    def __init__(self, log: Log, schema: Schema, multilabel: bool) -> None:
+    def __init__(self, log: Log, schema: Schema, config: Config) -> None:
         assert log.calibration is not None
         self._path = log.calibration
         self._parts: dict[str | None, list[Items]] = {}
         columns = replace(log.columns, id=None, no_id=True, links=None, timestamp=None, stream=None)
-        reader = ItemReader(
-            columns, schema, classes_are_stated=bool(log.classes), multilabel=multilabel
-        )
+        reader = ItemReader(columns, schema, config, classes_are_stated=bool(log.classes))
         syntax = replace(log.syntax, input_format=None)
         recognize = partial(count_recognized, columns)
         usable = False
         for block in read_blocks(list_files([self._path]), syntax, recognize):
             if not isinstance(block, Block) or not len(block):
                 continue
-            header = Header(block.origin, block.table.column_names)
+            header = Header(block)
             label = header.find(columns.label) or header.find("label")
-            truth = reader.truth(block, label or header.require(columns.label, "--label"))
-            usable |= multilabel or not set(schema.classes).isdisjoint(truth)
+            label = label or header.require(columns.label, "--label")
+            truth = read_truth(block, label, reader)
+            usable |= config.multilabel or not set(schema.classes).isdisjoint(truth)
             # The log's other special columns stay out of reach of globs here too.
             special = (log.columns.id, log.columns.links, log.columns.timestamp, log.columns.stream)
             found = [header.find(name) if name else None for name in special]
             table = block.table.drop_columns([name for name in set(found) if name])
             items = reader.read(replace(block, table=table), block.lines)
+            if reader.is_models_answer(block, label):
+                raise InputError(
+                    f"{self._path}: column {label!r} holds the model's own answers (--top-labels). "
+                    "Name the true labels' column with --label."
+                )
             labelled = np.flatnonzero([label is not None for label in truth])
             items = replace(items, truth=truth).take(labelled)
             if stream := found[-1]:
@@ -61,8 +70,16 @@ class Calibration:
         if not (parts := self._parts.get(stream, []) + self._parts.get(None, [])):
             return
         items = Items.join(parts)
-        labels = labels_for_engine(items.truth.tolist(), engine)
-        try:
-            engine.calibrate(**items.keywords(), labels=labels)
-        except InputError as error:
-            raise locate(error, items, engine, push=False) from None
+        pairing, step = Pairing(), MAX_EXPANDED_SCORES // len(engine.classes)
+        for start in range(0, len(items), step):
+            part = items.take(slice(start, start + step))
+            labels = labels_for_engine(part.truth.tolist(), engine)
+            try:
+                engine.calibrate(**part.keywords(), labels=labels)
+            except InputError as error:
+                raise InputError(next(refused_rows(error, part, engine))[1]) from None
+            if not engine.config.multilabel:
+                best = engine.prepare(scores=part.keywords()["scores"]).scores.argmax(axis=1)
+                pairing.add(labels, (engine.classes[column] for column in best))
+        if mix_up := pairing.mix_up():
+            raise InputError(f"{self._path}: {mix_up} Check the order of --classes.")

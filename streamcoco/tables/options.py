@@ -67,6 +67,7 @@ class Log:
     columns: Columns = Columns()
     classes: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # The `Config` fields that were set.
+    classes_file: Path | None = None
     calibration: Path | None = None
     batch_size: int = BATCH_SIZE
 
@@ -88,6 +89,7 @@ class RelabelOptions:
     on_arrival: bool = False
     feedback: bool = False  # Learn from the column `log.columns.label`.
     state: Path | None = None
+    bad_rows: Path | None = None  # Where rows that cannot be read go, in place of an error.
     max_wait: float | None = None  # Seconds that rows wait on a quiet pipe.
     # For runs that share out one log: a stream gets the same labels whichever others are kept.
     keep_stream: Callable[[str], bool] | None = None

@@ -1,7 +1,10 @@
 """A log's way through the engine: rows go in, and come out in the same order with answers."""
 
+import queue
+import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,24 +16,28 @@ import pyarrow as pa
 from streamcoco.config import Config
 from streamcoco.core.arrays import Ints
 from streamcoco.errors import InputError
+from streamcoco.inputs.pairing import Pairing
+from streamcoco.inputs.spelling import ClassNames
 from streamcoco.relabeler import Relabeler
 from streamcoco.tables.background import Ahead
 from streamcoco.tables.backlog import Answered, Backlog
 from streamcoco.tables.batcher import StreamBatcher
-from streamcoco.tables.block import Block, Pause
+from streamcoco.tables.block import BadRow, Block, Live, Pause, SetAside, refuse, whole_file
 from streamcoco.tables.calibration import Calibration
 from streamcoco.tables.decode.columns import count_recognized, listing
 from streamcoco.tables.decode.items import ItemReader, Items, Objects, Schema, by_stream
 from streamcoco.tables.decode.refusals import in_flag_terms
-from streamcoco.tables.decode.scores import classes_named_in, named_scores
-from streamcoco.tables.names import ClassNames
+from streamcoco.tables.decode.scores import classes_in_rows, distinct_classes, names_its_classes
 from streamcoco.tables.options import Feedback, Log
-from streamcoco.tables.read.sources import Progress, is_pipe, read_blocks
+from streamcoco.tables.read.folders import is_pipe
+from streamcoco.tables.read.sources import Progress, read_blocks
 
 MAX_STREAMS = 10_000
 # A quiet stream would hold up all later rows. So at every multiple of this many rows of input,
 # those that have waited this long are settled. The rule depends on row numbers alone.
 PATIENCE_ROWS = 1 << 18
+_POLL_SECONDS = 0.25
+_STOP_SECONDS = 3.0  # After a stop, how long a silent reader is waited for.
 
 
 class Purpose(Protocol):
@@ -69,11 +76,9 @@ class Pipeline:
             self.config = make_config(log, horizon=feedback.delay + 2 * log.batch_size)
         self.schema = schema or Schema(classes=list(log.classes))
         self.reader = ItemReader(
-            log.columns,
-            self.schema,
-            classes_are_stated=bool(log.classes),
-            multilabel=self.config.multilabel,
+            log.columns, self.schema, self.config, classes_are_stated=bool(log.classes)
         )
+        self.pairing = Pairing()
         self._log = log
         self._files = files
         self._backlog = Backlog()
@@ -87,7 +92,20 @@ class Pipeline:
             batch_size=log.batch_size,
             finalize=finalize,
             feedback=feedback,
+            pairing=self.pairing,
         )
+
+    def notes(self) -> list[str]:
+        """What the user may not have meant."""
+        notes = self.reader.notes()
+        if mix_up := self.pairing.mix_up():
+            notes.append(f"{mix_up} Check the order of --classes.")
+        elif self.pairing.is_unrelated():
+            notes.append(
+                "the model is right only as often as chance. Check that each label is on its own "
+                "row, and the order of --classes."
+            )
+        return notes
 
     def adopt(self, name: str, engine: Relabeler) -> StreamBatcher:
         self.batchers[name] = self._new_batcher(engine)
@@ -98,22 +116,52 @@ class Pipeline:
         purpose: Purpose,
         *,
         progress: Progress,
-        max_wait: float | None = None,
+        live: Live | None = None,
         keep_stream: Callable[[str], bool] | None = None,
-    ) -> Generator[Answered, None, None]:
+        set_aside: SetAside = refuse,
+    ) -> Generator[Answered | Pause, None, None]:
+        """Answers in input order. When `live`, a `Pause` comes several times a second.
+
+        Before an error in a pipe is raised, all the rows before it are answered.
+        """
         blocks = self._read(
-            self._files, folders=self._log.inputs, max_wait=max_wait, progress=progress
+            self._files, folders=self._log.inputs, live=live, set_aside=set_aside, progress=progress
         )
-        decoded = Ahead(self._decode(blocks, purpose, keep_stream), depth=2)
+        decoded = Ahead(self._decode(blocks, purpose, keep_stream, set_aside), depth=2)
         with closing(decoded), closing(self._backlog):
-            for part in decoded:
-                if isinstance(part, Pause):
-                    self._settle()
-                else:
-                    self._add(part)
-                yield from self._backlog.release()
-            self._settle()
-            yield from self._backlog.release()
+            failure = None
+            try:
+                for part in _polled(decoded, live) if live else decoded:
+                    if isinstance(part, _Decoded):
+                        self._add(part)
+                    elif part:
+                        self._settle()
+                    if self._backlog.refusals and set_aside is refuse:
+                        break
+                    yield from self._release(set_aside)
+                    if live:
+                        yield Pause()
+            except InputError as error:
+                failure = error
+            if not failure or any(map(is_pipe, self._files)):
+                self._settle()
+                yield from self._release(set_aside)
+            if failure:
+                raise failure
+
+    def _release(self, set_aside: SetAside) -> Iterator[Answered]:
+        for answered in self._backlog.release():
+            start = 0
+            for row in np.flatnonzero(answered.answers["is_refused"]).tolist():
+                if start < row:
+                    yield answered.take(np.arange(start, row))
+                error = self._backlog.refusals.pop(answered.positions[row])
+                set_aside(BadRow(error, answered.table.slice(row, 1)))
+                start = row + 1
+            if start < len(answered.positions):
+                yield (
+                    answered.take(np.arange(start, len(answered.positions))) if start else answered
+                )
 
     def _add(self, part: _Decoded) -> None:
         if len(part.positions):
@@ -150,52 +198,80 @@ class Pipeline:
         blocks: Generator[Block | Pause, None, None],
         purpose: Purpose,
         keep_stream: Callable[[str], bool] | None,
+        set_aside: SetAside,
     ) -> Generator[_Decoded | Pause, None, None]:
         count = 0
+        isolates = set_aside is not refuse or any(map(is_pipe, self._files))
         with closing(blocks):
             for whole in blocks:
                 if isinstance(whole, Pause):
                     yield whole
                     continue
-                for block in _cut_at_deadlines(whole, count):
-                    positions = np.arange(count, count + len(block))
-                    count += len(block)
-                    streams = self.reader.streams(block)
-                    if keep_stream and streams:
-                        verdicts = {name: keep_stream(name) for name in set(streams)}
-                        rows = np.flatnonzero([verdicts[name] for name in streams])
-                        block, positions = block.take(rows), positions[rows]
-                        streams = [streams[row] for row in rows]
-                    truth, parts = None, []
-                    if len(block):
-                        self._find_classes(block)
-                        items = self.reader.read(block, positions)
-                        self._read_calibration()
-                        if (truth := purpose.truth(block, self.reader)) is not None:
-                            items = replace(items, truth=truth)
-                        parts = list(by_stream(items, streams))
-                    kept = purpose.keep(block, self.reader, truth)
-                    yield _Decoded(kept, positions, parts, count)
+                pending = list(_cut_at_deadlines(whole, count))[::-1]
+                while pending:
+                    block = pending.pop()
+                    try:
+                        part = self._decode_block(block, count, purpose, keep_stream)
+                    except InputError as error:
+                        if error.item is None or not isolates:
+                            raise
+                        if len(block) > 1:
+                            pending += _cut_around(block, error.item)[::-1]
+                            continue
+                        row = (
+                            block.table
+                            if block.records is None
+                            else block.records[0].as_py().decode()
+                        )
+                        set_aside(BadRow(str(error), row))
+                    else:
+                        count = part.end
+                        yield part
+
+    def _decode_block(
+        self, block: Block, start: int, purpose: Purpose, keep_stream: Callable[[str], bool] | None
+    ) -> _Decoded:
+        end = start + len(block)
+        positions = np.arange(start, end)
+        streams = self.reader.streams(block)
+        if keep_stream and streams:
+            verdicts = {name: keep_stream(name) for name in set(streams)}
+            rows = np.flatnonzero([verdicts[name] for name in streams])
+            block, positions = block.take(rows), positions[rows]
+            streams = [streams[row] for row in rows]
+        truth, parts = None, []
+        if len(block):
+            self._find_classes(block)
+            items = self.reader.read(block, positions)
+            self._read_calibration()
+            if (truth := purpose.truth(block, self.reader)) is not None:
+                items = replace(items, truth=truth)
+            parts = list(by_stream(items, streams))
+        return _Decoded(purpose.keep(block, self.reader, truth), positions, parts, end)
 
     def _find_classes(self, first: Block) -> None:
         """Where each row names its own classes, listing them all takes a pass of its own."""
-        if self.schema.classes or named_scores(first, self.reader.roles(first)) is None:
+        reader, config = self.reader, self.config
+        if self.schema.classes or not names_its_classes(first, reader.roles(first), config):
             return
+        if config.score_kind == "logprob" and not self._log.columns.top_labels:
+            raise InputError("Not every token is a class. List the classes with --classes.")
         if any(map(is_pipe, self._files)):
             raise InputError(
                 f"{first.origin.name}: each row names its own classes, and a pipe can be read "
                 "only once. List them all with --classes."
             )
-        self.schema.classes = classes_named_in(
-            row
-            for block in self._read(self._files, folders=self._log.inputs)
-            if isinstance(block, Block) and len(block)
-            for row in named_scores(block, self.reader.roles(block)) or ()
-        )
+        names: Counter[str] = Counter()
+        for block in self._read(self._files, folders=self._log.inputs, set_aside=lambda _: None):
+            if isinstance(block, Block) and len(block):
+                with suppress(InputError):  # The run itself will come to it.
+                    names.update(classes_in_rows(block, reader.roles(block), config))
+        self.schema.classes = distinct_classes(names, config)
 
     def _read_calibration(self) -> None:
         if self._log.calibration and not self._calibration:
-            self._calibration = Calibration(self._log, self.schema, self.config.multilabel)
+            with whole_file():
+                self._calibration = Calibration(self._log, self.schema, self.config)
 
 
 def make_config(log: Log, **more: int) -> Config:
@@ -217,3 +293,24 @@ def _cut_at_deadlines(block: Block, start: int) -> Iterator[Block]:
         return
     for rows in np.split(np.arange(len(block)), cuts):
         yield block.take(rows)
+
+
+def _cut_around(block: Block, row: int) -> list[Block]:
+    """Parts of which one is the bad row. A long block is halved, as it may have many."""
+    cuts = [len(block) // 2] if len(block) > 64 else [row, row + 1]
+    return [block.take(rows) for rows in np.split(np.arange(len(block)), cuts) if len(rows)]
+
+
+def _polled(parts: Ahead[_Decoded | Pause], live: Live) -> Iterator[_Decoded | Pause | None]:
+    """The parts, with None for each short while without one."""
+    heard = time.monotonic()
+    # A reader that still waits for its first byte does not see the stop.
+    while not live.stop.is_set() or time.monotonic() < heard + _STOP_SECONDS:
+        try:
+            yield parts.get(_POLL_SECONDS)
+            heard = time.monotonic()
+        except queue.Empty:
+            heard = heard if live.stop.is_set() else time.monotonic()
+            yield None
+        except StopIteration:
+            return

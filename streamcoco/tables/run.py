@@ -1,9 +1,13 @@
 """One run of `streamcoco relabel`."""
 
-from collections.abc import Callable
-from contextlib import closing
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -11,14 +15,26 @@ from pyarrow import parquet
 from streamcoco.errors import InputError
 from streamcoco.tables import state
 from streamcoco.tables.background import behind
-from streamcoco.tables.block import Block
+from streamcoco.tables.backlog import Answered
+from streamcoco.tables.block import Block, Live, Pause, refuse
+from streamcoco.tables.decode.columns import count_recognized
 from streamcoco.tables.decode.items import ItemReader, Objects
 from streamcoco.tables.decode.truth import TruthColumn
-from streamcoco.tables.options import Feedback, RelabelOptions, Summary
+from streamcoco.tables.options import (
+    STANDARD_STREAM,
+    Feedback,
+    Log,
+    RelabelOptions,
+    Summary,
+    Syntax,
+)
 from streamcoco.tables.pipeline import Pipeline
-from streamcoco.tables.read.sources import Progress, format_by_name, is_pipe, list_files
+from streamcoco.tables.read.folders import format_by_name, is_pipe, list_files
+from streamcoco.tables.read.sources import Progress, read_blocks
+from streamcoco.tables.write.bad_rows import BadRows
 from streamcoco.tables.write.output import Output, require_writable_format, stated_format
 from streamcoco.tables.write.staging import Staging
+from streamcoco.tables.write.targets import require_not_input
 
 _MAX_WAIT_SECONDS = 1.0
 _MAX_WAIT_SECONDS_ON_ARRIVAL = 0.1
@@ -42,47 +58,145 @@ def run(
     progress: Progress = lambda share: None,
     note: Callable[[str], None] = lambda message: None,
 ) -> Summary:
-    """Relabel the log. Unless this returns, the output file and the state stay as they were."""
+    """Relabel the log. Unless this returns, the output file and the state stay as they were.
+
+    A live run is the exception. What it wrote cannot be taken back, so its state keeps up.
+    """
     log = options.log
     require_writable_format(options.output)
-    files = list_files(log.inputs, leave_out=(options.output, log.calibration))
+    _protect_inputs(options)
+    own_files = (options.output, options.state, options.bad_rows, log.calibration, log.classes_file)
+    files = list_files(log.inputs, own_files, note)
     options = replace(options, max_wait=_max_wait(options, files))
-    stamp = state.stamp(options.state) if options.state else None
+    live = None if options.max_wait is None else Live(options.max_wait)
+    saved = state.StateFile(options.state) if options.state else None
     pipeline = _start(options, files)
     feedback = TruthColumn(log.columns.label, "--feedback", files) if options.feedback else None
-    rows = changed = 0
+    tally = _Tally(pipeline, note)
     # The output takes its place first. Should the machine fail before the state does, running
     # the same command again gives the same output.
-    with Staging() as staging:
-        is_uniform = options.max_wait is not None or _has_one_schema(files)
-        multilabel = pipeline.config.multilabel
+    with _stopped_by_signals(live), Staging() as staging, ExitStack() as stack:
+        is_uniform = live is not None or _has_one_schema(files)
         file = staging.open(options.output)
-        output = Output(file, options, multilabel=multilabel, is_uniform=is_uniform)
-        state_file = staging.open(options.state) if options.state else None
-        blocks = pipeline.run(
+        output = Output(file, options, multilabel=pipeline.config.multilabel, is_uniform=is_uniform)
+        stack.enter_context(closing(output))
+        state_file = staging.open(saved.path, private=True) if saved else None
+        bad = stack.enter_context(closing(BadRows(options.bad_rows))) if options.bad_rows else None
+        parts = pipeline.run(
             _Relabeling(output, feedback),
             progress=progress,
-            max_wait=options.max_wait,
+            live=live,
             keep_stream=options.keep_stream,
+            set_aside=bad.add if bad else refuse,
         )
-        with closing(output), closing(blocks):
-            with behind(output.write) as write:
-                for answered in blocks:
-                    write(answered)
-                    rows += len(answered.answers)
-                    changed += int(answered.answers["changed"].sum())
-            if feedback and rows:
-                feedback.require_found()
-            output.finish()
-        if options.state and state_file:
-            state.save(pipeline, state_file)
-            if state.stamp(options.state) != stamp:
-                raise InputError(f"Another run has changed {options.state}. Run this one again.")
-    for message in pipeline.reader.notes() + (feedback.notes() if feedback else []):
-        note(message)
-    if not rows:
+        failure = tally.write_all(stack.enter_context(closing(parts)), output, saved)
+        if failure and not (tally.rows and any(map(is_pipe, files))):
+            raise failure
+        if bad and bad.count and not tally.rows:
+            raise InputError(f"No row could be read. The first: {bad.first_error}")
+        if feedback and tally.rows and not (live or failure):
+            feedback.require_found()
+        output.finish()
+        if failure and not is_pipe(options.output):
+            raise InputError(
+                f"{failure} The rows before it are in {staging.divert(options.output)}."
+            )
+        if saved and state_file:
+            saved.write(pipeline, state_file)
+    if failure:
+        raise failure
+    if live and feedback and tally.rows:
+        feedback.require_found()
+    for message in pipeline.notes() + (feedback.notes() if feedback else []):
+        tally.note(message)
+    if bad and bad.count:
+        note(f"{bad.count:,} of the rows were set aside in {options.bad_rows}.")
+    if not tally.rows:
         note("the input has no rows.")
-    return Summary(rows, changed)
+    return Summary(tally.rows, tally.changed)
+
+
+class _Tally:
+    """Writes the answers, counts them, and gives each note once."""
+
+    def __init__(self, pipeline: Pipeline, note: Callable[[str], None]) -> None:
+        self.rows = self.changed = 0
+        self.note = cache(note)
+        self._pipeline = pipeline
+
+    def write_all(
+        self, parts: Iterable[Answered | Pause], output: Output, saved: state.StateFile | None
+    ) -> InputError | None:
+        """Returns the error that ended the input, once the rows before it are written."""
+        with behind(output.write) as write:
+            remaining = iter(parts)
+            while True:
+                try:
+                    part = next(remaining, None)
+                except InputError as error:
+                    return error
+                if part is None:
+                    return None
+                if isinstance(part, Answered):
+                    write(part)
+                    self.rows += len(part.answers)
+                    self.changed += int(part.answers["changed"].sum())
+                elif saved:
+                    saved.save_if_due(self._pipeline, self.rows)
+                for finding in self._pipeline.reader.findings:
+                    self.note(finding)
+
+
+@contextmanager
+def _stopped_by_signals(live: Live | None) -> Iterator[None]:
+    """A signal ends a live run's input, and takes effect once the block has finished its work."""
+    if live is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+
+    def stop(number: int, _frame: object) -> None:
+        received.append(number)
+        live.stop.set()
+        signal.signal(number, handlers[number])  # A second one does not wait.
+
+    handlers: dict[int, Any] = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)}
+    for number in handlers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if received:
+        signal.raise_signal(received[0])
+
+
+def _protect_inputs(options: RelabelOptions) -> None:
+    log = options.log
+    # A file may be relabelled in place, as the output then has all of its rows.
+    is_in_place = [path.resolve() for path in log.inputs] == [options.output.resolve()]
+    others = replace(log, inputs=()) if is_in_place else log
+    require_not_input(options.output, others, (), partial(_is_relabeled, log))
+    if options.state:
+        require_not_input(options.state, log, (), lambda path: True)  # Opening it will tell.
+    if options.bad_rows:
+        if options.bad_rows == STANDARD_STREAM:
+            raise InputError("--bad-rows needs a file. /dev/stderr will do.")
+        require_not_input(options.bad_rows, log, (options.output, options.state), _holds_bad_rows)
+
+
+def _is_relabeled(log: Log, path: Path) -> bool:
+    blocks = read_blocks([path], Syntax(), partial(count_recognized, log.columns))
+    with suppress(InputError), closing(blocks):
+        first = next(blocks, None)
+        return not isinstance(first, Block) or first.origin.is_relabeled
+    return False
+
+
+def _holds_bad_rows(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9) in (b"", b'{"error":')
 
 
 def _start(options: RelabelOptions, files: list[Path]) -> Pipeline:

@@ -6,6 +6,7 @@ streams' names. For the stream at index i, `i.engine` holds `Relabeler.to_bytes(
 """
 
 import json
+import time
 import zipfile
 import zlib
 from dataclasses import asdict, replace
@@ -19,9 +20,11 @@ from streamcoco.tables.decode.columns import listing
 from streamcoco.tables.decode.items import Schema
 from streamcoco.tables.options import SETTING_FLAGS, Feedback, Log
 from streamcoco.tables.pipeline import Pipeline
+from streamcoco.tables.write.staging import Staging
 
 _FORMAT = "streamcoco-relabel-state"
 VERSION = 1
+SAVE_SECONDS = 10.0
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError)
 
 
@@ -93,6 +96,29 @@ def _with(flag: str, value: Any) -> str:
     return f"with {flag}" if value is True else f"with {flag} {shown(value)}"
 
 
-def stamp(path: Path) -> tuple[int, int] | None:
-    """Changes when another run replaces the file."""
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+class StateFile:
+    """Where a run saves its state, which no other run may replace meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stamp = self._current_stamp()
+        self._saved_rows = 0
+        self._due = time.monotonic() + SAVE_SECONDS
+
+    def write(self, pipeline: Pipeline, file: BinaryIO) -> None:
+        save(pipeline, file)
+        if self._current_stamp() != self._stamp:
+            raise InputError(f"Another run has changed {self.path}. Run this one again.")
+
+    def save_if_due(self, pipeline: Pipeline, rows: int) -> None:
+        """For a run that never ends. Saving takes at most a twentieth of its time."""
+        if rows == self._saved_rows or (started := time.monotonic()) < self._due:
+            return
+        with Staging() as staging:
+            self.write(pipeline, staging.open(self.path, private=True))
+        self._stamp, self._saved_rows = self._current_stamp(), rows
+        self._due = started + max(SAVE_SECONDS, 20 * (time.monotonic() - started))
+
+    def _current_stamp(self) -> tuple[int, int] | None:
+        facts = self.path.stat() if self.path.exists() else None
+        return (facts.st_ino, facts.st_mtime_ns) if facts else None

@@ -201,7 +201,7 @@ def test_no_gain_where_there_is_nothing_to_go_on(tmp_path):
     ],
 )
 def test_verdicts(labelled, fixed, broken, changed, verdict):
-    assert judge(compare(labelled, labelled // 2, fixed, broken), changed) == verdict
+    assert judge(compare(labelled, labelled // 2, fixed, broken), changed, rows=5000) == verdict
 
 
 def test_the_timeline_stays_short_and_loses_no_row():
@@ -216,3 +216,71 @@ def test_the_timeline_stays_short_and_loses_no_row():
 
 def test_an_input_is_never_overwritten(log):
     assert "is an input" in refusal("evaluate", log, "--json", log)
+
+
+def test_a_short_log_without_a_change_tells_nothing(tmp_path):
+    text = succeed("evaluate", save(table_of(STREAM[:35]), tmp_path / "log.csv")).stdout
+    assert "Too few rows to tell" in text
+
+
+def test_a_file_in_an_input_folder_is_replaced_only_if_it_is_an_earlier_result(tmp_path):
+    log = save(table_of(STREAM[:50]), tmp_path / "logs" / "a.jsonl")
+    assert "is an input" in refusal("evaluate", log.parent, "--json", log)
+    for _ in range(2):
+        succeed("evaluate", log.parent, "--json", log.parent / "figures.json")
+
+
+@pytest.mark.parametrize(
+    ("keep", "cause"),
+    [
+        (BASE != TRUTH, "only its errors"),
+        ((BASE != TRUTH) | (np.arange(len(TRUTH)) % 20 == 0), "no fair sample"),
+        (TRUTH == "c3", "of one class"),
+        (np.isin(BASE, ["c3", "c4"]), "no fair sample"),
+    ],
+)
+def test_chosen_labels_give_no_verdict(tmp_path, keep, cause):
+    figures = evaluate(save(with_labels(np.where(keep, TRUTH, "")), tmp_path / "log.parquet"))
+    assert figures["verdict"] == "unsound_log"
+    assert cause in figures["doubts"][0]
+
+
+def test_a_log_sorted_by_class_gives_no_verdict_but_a_bursty_one_does(tmp_path):
+    order = np.argsort(STREAM.truth, kind="stable")
+    text = succeed("evaluate", save(table_of(STREAM[order]), tmp_path / "log.parquet")).stdout
+    assert "Verdict: this log cannot tell. The log is sorted by true class" in text
+    bursts = np.array_split(order, 50)
+    np.random.default_rng(0).shuffle(bursts)
+    bursty = save(table_of(STREAM[np.concatenate(bursts)]), tmp_path / "log.parquet")
+    assert evaluate(bursty)["doubts"] == []
+
+
+def test_labels_that_do_not_belong_to_the_scores(tmp_path):
+    shifted = save(with_labels([f"c{(c + 1) % 10}" for c in STREAM.truth]), tmp_path / "a.parquet")
+    figures = evaluate(shifted)
+    assert figures["verdict"] == "unsound_log"
+    assert "pair up another way" in figures["doubts"][0]
+    assert "pair up" in succeed("relabel", shifted, "--feedback", "label").stderr
+    assert "pair up" in refusal("relabel", shifted, "--calibration", shifted)
+    unrelated = save(with_labels(np.roll(TRUTH, 333)), tmp_path / "b.parquet")
+    assert "as often as chance" in evaluate(unrelated)["notes"][0]
+
+
+def test_the_models_answer_is_never_the_truth(tmp_path):
+    log = save(pa.table({"label": BASE, "score": [0.9] * len(BASE)}), tmp_path / "log.csv")
+    assert "own answers" in refusal("evaluate", log, "--top-labels=label", "--top-scores=score")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["[1.0, 0.0, 1.0]", "[0.0, 1.0, 0.0]"],
+        ["[ True False  True]", "[False  True False]"],
+        ["('a', 'c')", "('b',)"],
+        ["{'c', 'a'}", "[np.str_('b')]"],
+    ],
+)
+def test_sets_of_labels_as_pandas_saves_them(tmp_path, cells):
+    table = pa.table({"score_a": [1, 0], "score_b": [0, 1], "score_c": [1, 0], "label": cells})
+    figures = evaluate(save(table, tmp_path / "log.csv"), "--multilabel")
+    assert figures["on_arrival"]["base_accuracy"] == 1

@@ -3,6 +3,7 @@ import decimal
 import gzip
 import json
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -185,3 +186,34 @@ def test_a_header_without_rows_gives_a_header(tmp_path, suffix):
     assert result.stdout == ",".join([*table.column_names, *ADDED_COLUMNS]) + "\n"
     assert "no rows" in result.stderr
     assert relabel(source, suffix=".parquet") == []
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
+def test_text_from_other_formats_stays_text_in_a_spreadsheet(tmp_path, suffix):
+    table = table_of(STREAM[:3], id=["=1+1", "-1.5", "@a"], n=[-1.5, -1e-9, 2], **{"=x": [1, 2, 3]})
+    rows = relabel(save(table, tmp_path / f"log{suffix}"), suffix=".csv")
+    assert [row["id"] for row in rows] == ["'=1+1", "-1.5", "'@a"]
+    assert [float(row["n"]) for row in rows] == [-1.5, -1e-9, 2]
+    assert "'=x" in rows[0]
+
+
+def test_far_times_in_old_parquet_keep_their_value(tmp_path):
+    times = [datetime.datetime(9999, 12, 31)]
+    path = tmp_path / "log.parquet"
+    parquet.write_table(
+        table_of(STREAM[:1], until=times), path, use_deprecated_int96_timestamps=True
+    )
+    assert [row["until"] for row in relabel(path, suffix=".parquet")] == times
+
+
+def test_a_parquet_page_with_a_wrong_checksum_is_refused(tmp_path):
+    path, table = tmp_path / "log.parquet", table_of(STREAM[:3], note=["a", "needle", "z"])
+    parquet.write_table(table, path, write_page_checksum=True, compression="none")
+    path.write_bytes(path.read_bytes().replace(b"needle", b"noodle"))
+    assert "damaged" in refusal("relabel", path)
+
+
+def test_a_named_range_index_is_a_column(tmp_path):
+    frame = table_of(STREAM[:3]).drop_columns("id").to_pandas()
+    frame.set_axis(pd.RangeIndex(70, 76, 2, name="id")).to_parquet(tmp_path / "log.parquet")
+    assert [row["id"] for row in relabel(tmp_path / "log.parquet")] == [70, 72, 74]

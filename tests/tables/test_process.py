@@ -11,7 +11,16 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from tests.support.data import blobs
-from tests.tables.logs import COMMAND, answers, engine_answers, load, relabel, save, table_of
+from tests.tables.logs import (
+    COMMAND,
+    answers,
+    engine_answers,
+    load,
+    refusal,
+    relabel,
+    save,
+    table_of,
+)
 
 STREAM = blobs(3000)
 
@@ -93,3 +102,18 @@ def test_a_terminal_gets_a_progress_bar(log, tmp_path, monkeypatch):
     assert b"Relabeling" in shown
     assert b"100%" in shown
     assert b"Wrote 3,000 rows" in shown
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_live_run_that_is_stopped_writes_its_rows_and_saves_its_state(log, tmp_path, number):
+    header, *rows = log.read_bytes().splitlines(keepends=True)
+    with started("-", "--state", tmp_path / "state") as process:
+        process.stdin.write(header + rows[0])
+        assert process.stdout.readline() + process.stdout.readline()
+        process.stdin.write(b"".join(rows[1:20]))
+        process.send_signal(number)
+        assert len(process.stdout.readlines()) == 19
+        assert process.wait(120) != 0
+        assert b"Traceback" not in process.stderr.read()
+    log.write_bytes(header + rows[19].replace(b"00019", b"00018"))
+    assert "with other values" in refusal("relabel", log, "--state", tmp_path / "state")

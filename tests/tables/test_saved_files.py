@@ -48,10 +48,12 @@ SAME = {
 
 REFUSED = {
     "word": (CLEAN.replace("0.9", "high"), ["line 3", "'score_cat'", "'high'"]),
-    "NaN": (CLEAN.replace("-2.5", "NaN"), ["line 2", "'feature_b'", "'NaN'"]),
-    "empty cell": (CLEAN.replace(",3,", ",,"), ["line 3", "'feature_b'", "missing"]),
+    "NaN": (CLEAN.replace("0.25", "NaN"), ["line 2", "'score_cat'", "'NaN'"]),
+    "empty cell": (CLEAN.replace(",0.1,", ",,"), ["line 3", "'score_dog'", "missing"]),
+    "infinite feature": (CLEAN.replace("-2.5", "inf"), ["line 2", "'feature_b'", "'inf'"]),
+    "feature with a unit": (CLEAN.replace(",3,", ",3%,"), ["line 3", "'feature_b'", "'3%'"]),
     "after a title and a line break": (
-        "Title\n\n" + CLEAN.replace("héllo", '"a\nb"').replace("1.5", "?"),
+        "Title\n\n" + CLEAN.replace("héllo", '"a\nb"').replace("1.5", "tall"),
         ["line 7", "'feature_a'"],
     ),
     "short row": (CLEAN.replace(",3,x", ""), ["line 3", "6 fields", "has 4"]),
@@ -133,7 +135,7 @@ def test_quotes_can_be_ordinary_characters(tmp_path):
         ('[{"score_a": 1}]', ["line 3", "array"]),
         ('{"score_a": null, "score_b": 0, "embedding": [1, 2]}', ["line 3", "'score_a'"]),
         ('{"score_a": 1, "score_b": 0, "embedding": [1]}', ["line 3", "'embedding'", "have 2"]),
-        ('{"score_a": 1, "score_b": 0, "embedding": [1, NaN]}', ["line 3", "index 1"]),
+        ('{"score_a": 1, "score_b": 0, "embedding": [1, Infinity]}', ["line 3", "index 1"]),
         ('{"score_a": 1, "score_b": 0, "embedding": [1, "x"]}', ["line 3", "index 1"]),
         ('{"x":' * 100_000, ["line 3", "nested"]),
     ],

@@ -116,3 +116,10 @@ def test_a_version_1_state_opens(tmp_path):
     assert new["id"] == "new"
     (tmp_path / "day-2.csv").write_text(text.replace("00000,", "00001,"))
     assert "with other values" in refusal("relabel", tmp_path / "day-2.csv", *flags)
+
+
+def test_the_state_is_for_its_owner_only(tmp_path, state):
+    assert state.stat().st_mode & 0o777 == 0o600
+    state.chmod(0o644)
+    relabel(tmp_path / "monday.csv", "--state", state)
+    assert state.stat().st_mode & 0o777 == 0o600

@@ -1,8 +1,10 @@
 """Columns as text, lists and Python values, whichever way their format stores them."""
 
+import ast
 import base64
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -11,6 +13,10 @@ from pyarrow import compute
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 _LIST_MEMBER = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,;|]+))""")
+# How NumPy 2 and PyTorch print a value: np.float32(0.25), array([1., 2.], dtype=float32).
+_WRAPPED = r"(?:np\.\w+|array|tensor)\(('[^']*'|\[[^()]*\]|[^(),]*)(?:,\s*\w+=[^(),]*)*\)"
+_NOT_LITERAL = re.compile(r"(?:(?<=: )|(?<=: -))(nan|inf)(?=[,}])")
+_OPENS_LIST = re.compile(r"\s*(\[|\(.*, |(array|tensor)\(\[)", re.DOTALL)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -71,6 +77,56 @@ def as_names(cells: pa.Array) -> list[str | None]:
     return compute.utf8_trim_whitespace(as_text(cells)).to_pylist()
 
 
+def as_ids(cells: pa.Array) -> list[str | None]:
+    if pa.types.is_floating(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells = compute.if_else(compute.is_nan(cells), None, cells).cast(pa.int64())
+    names = as_names(cells)
+    has_points = is_text(cells.type) and b".0" in text_bytes(as_text(cells))
+    return [name and plain_id(name) for name in names] if has_points else names
+
+
+def plain_id(text: str) -> str:
+    """pandas saves a column of integers with gaps as 507.0."""
+    return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdigit() else text
+
+
+def without_wrappers(cells: pa.Array) -> pa.Array:
+    """Text in which each value that NumPy printed with its type stands alone."""
+    if b"(" not in text_bytes(cells):
+        return cells
+    return compute.replace_substring_regex(cells, _WRAPPED, r"\1")
+
+
+def as_objects(cells: pa.Array) -> list[Any]:
+    """Python values, with text parsed where it is a JSON or Python literal, and no null fields."""
+    if is_text(cells.type):
+        return [_parse(text) for text in as_names(without_wrappers(as_text(cells)))]
+    return [_without_nulls(value) for value in as_values(cells)]
+
+
+def _parse(text: str | None) -> Any:
+    try:
+        return _without_nulls(json.loads(text)) if text else None
+    except (ValueError, RecursionError):
+        pass
+    # pandas writes Python's spelling, and in an array it leaves out the commas.
+    literal = _NOT_LITERAL.sub(lambda m: "None" if m[0] == "nan" else "1e999", str(text))
+    try:
+        return _without_nulls(ast.literal_eval(literal.replace("}\n {", "}, {")))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return text
+
+
+def _without_nulls(value: Any) -> Any:
+    """A struct has every field that any row has."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return [_without_nulls(part) for part in value]
+    if isinstance(value, dict):
+        return {key: _without_nulls(part) for key, part in value.items() if part is not None}
+    return value
+
+
 def first_value(cells: pa.Array) -> Any:
     return next((value for cell in cells if (value := cell.as_py()) not in (None, "", [])), None)
 
@@ -78,14 +134,17 @@ def first_value(cells: pa.Array) -> Any:
 def holds_lists(cells: pa.Array) -> bool:
     if not is_text(cells.type):
         return is_list(cells.type)
-    return (first_value(cells) or "").lstrip().startswith("[")
+    return _OPENS_LIST.match(first_value(cells) or "") is not None
 
 
 def as_lists(cells: pa.Array) -> pa.Array:
     """Lists of numbers. Text may spell them as Python, NumPy or JSON prints them."""
     if is_list(cells.type):
+        is_batches = is_list(cells.type.value_type) and not cells.null_count
+        if is_batches and compute.all(compute.equal(compute.list_value_length(cells), 1)).as_py():
+            return cells.flatten()  # Each row is a batch of one.
         return cells
-    inner = compute.utf8_trim(as_text(cells), "[] \t\r\n")
+    inner = compute.utf8_trim(without_wrappers(as_text(cells)), "[]() \t\r\n")
     if b"," in text_bytes(inner):
         return compute.split_pattern(inner, ",")
     return compute.utf8_split_whitespace(inner)
@@ -96,7 +155,10 @@ def as_name_lists(cells: pa.Array) -> list[list[str] | None]:
     if is_list(cells.type):
         lists = cells.cast(pa.list_(pa.string())).to_pylist()
     else:
-        lists = [split_names(text) if text else None for text in as_names(cells)]
+        lists = [
+            split_names(text) if text else None
+            for text in as_names(without_wrappers(as_text(cells)))
+        ]
     return [
         None if names is None else [name.strip() for name in names if name and name.strip()]
         for names in lists
@@ -104,7 +166,9 @@ def as_name_lists(cells: pa.Array) -> list[list[str] | None]:
 
 
 def split_names(text: str) -> list[str]:
-    if text.startswith("[") and text.endswith("]"):
+    text = "[]" if text == "set()" else text
+    if text[:1] + text[-1:] in ("[]", "()", "{}"):
+        text = f"[{text[1:-1]}]"
         try:
             return [str(name) for name in json.loads(text) if name is not None]
         except (ValueError, RecursionError):

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from streamcoco.errors import InputError
-from streamcoco.tables.block import Origin
-from streamcoco.tables.names import fold, match_glob, natural_order
+from streamcoco.inputs.spelling import fold
+from streamcoco.tables.block import Block
+from streamcoco.tables.names import match_glob, natural_order
 from streamcoco.tables.options import ADDED_COLUMNS, Columns
 
 _DEFAULT_SCORES = ("score_*", "scores", "score")
@@ -32,7 +33,7 @@ class Roles:
 def count_recognized(columns: Columns, names: list[str]) -> int:
     """How much a line looks like the header."""
     globs = (
-        *(columns.scores or columns.top_scores or _DEFAULT_SCORES),
+        *(columns.scores or columns.top_labels + columns.top_scores or _DEFAULT_SCORES),
         *(columns.features or _DEFAULT_FEATURES),
         columns.id or "id",
         columns.label,
@@ -50,9 +51,11 @@ def listing(names: Iterable[str], limit: int = 8) -> str:
 
 
 class Header:
-    def __init__(self, origin: Origin, names: Sequence[str]) -> None:
-        self._origin = origin
-        self._names = names
+    def __init__(self, block: Block, names: Sequence[str] | None = None) -> None:
+        """`names` may add keys that earlier JSON objects had to the block's own."""
+        self._block = block
+        self._origin = block.origin
+        self._names = names = names or block.table.column_names
         self._folded: dict[str, list[str]] = {}
         for name in names:
             self._folded.setdefault(fold(name), []).append(name)
@@ -61,6 +64,8 @@ class Header:
     def find(self, wanted: str) -> str | None:
         """The one column of this name, in its exact spelling if there is a choice."""
         alike = self._folded.get(fold(wanted), [])
+        if not alike and "." in wanted:
+            alike = [name for name in self._block.nested_names() if fold(name) == fold(wanted)]
         found = [name for name in alike if name == wanted] or alike
         if len(found) > 1:
             raise self._twice(wanted)
@@ -105,7 +110,7 @@ class Header:
 
         top_labels = self._select(columns.top_labels, "--top-labels")
         top_scores = self._select(columns.top_scores, "--top-scores")
-        if len(top_labels) != len(top_scores):
+        if top_scores and len(top_labels) != len(top_scores):
             raise InputError(
                 f"{self._origin.name}: --top-labels matches {listing(top_labels)}, but "
                 f"--top-scores matches {listing(top_scores)}. They must pair up."
@@ -113,7 +118,7 @@ class Header:
         ovo = self._select(columns.ovo, "--ovo")
         side_features = self._select(columns.side_features, "--side-features")
         scores = self._select(columns.scores, "--scores")
-        if not (scores or top_scores or (scores := self._first_of(_DEFAULT_SCORES))):
+        if not (scores or top_labels or (scores := self._first_of(_DEFAULT_SCORES))):
             fix = "Name them with --scores, or a predicted label and its score with --top-labels."
             raise self.lacks("score_<class> columns", fix)
         features = self._select(columns.features, "--features") or self._first_of(_DEFAULT_FEATURES)
@@ -146,7 +151,7 @@ class Header:
         if named and (exact := self.find(glob)) is not None:
             return {exact: exact.strip()}
         found: dict[str, str] = {}
-        for name in self._names:
+        for name in (*self._names, *(self._block.nested_names() if "." in glob else ())):
             if name not in self._taken and (part := match_glob(glob, name)):
                 if name in found:
                     raise self._twice(name)

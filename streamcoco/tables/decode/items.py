@@ -5,28 +5,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamcoco.core.arrays import Floats, Ints
+from streamcoco.config import Config, shown
+from streamcoco.core.arrays import Ints
 from streamcoco.errors import InputError
+from streamcoco.inputs.spelling import fold
 from streamcoco.tables.block import Block, Origin, place
-from streamcoco.tables.decode.cells import as_name_lists, as_names
+from streamcoco.tables.decode.cells import as_ids, as_name_lists, as_names, as_objects, plain_id
+from streamcoco.tables.decode.checks import ScoreChecks, require_header
 from streamcoco.tables.decode.columns import Header, Roles, listing
-from streamcoco.tables.decode.numbers import at_one_precision, read_matrix
+from streamcoco.tables.decode.numbers import at_one_precision, holds_categories, read_matrix
 from streamcoco.tables.decode.scores import (
     classes_in_header,
     holds_named,
     objects,
-    read_named,
     read_scores,
 )
 from streamcoco.tables.decode.times import read_times
-from streamcoco.tables.names import ClassNames, fold
 from streamcoco.tables.options import Columns
 
 DEFAULT_STREAM = "default"
-_TOTAL_WORDS = ("total", "grand_total", "sum")
 
 Objects = NDArray[np.object_]
 
@@ -80,32 +79,49 @@ class Schema:
 
 class ItemReader:
     def __init__(
-        self, columns: Columns, schema: Schema, *, classes_are_stated: bool, multilabel: bool
+        self, columns: Columns, schema: Schema, config: Config, *, classes_are_stated: bool
     ) -> None:
         self.columns = columns
         self.schema = schema
+        self.config = config
+        self.findings: list[str] = []  # How the log is read, where that is not plain from it.
         self._classes_are_stated = classes_are_stated
-        self._multilabel = multilabel
+        self._checks = ScoreChecks(columns, config)
         self._has_links = False
-        self._latest: tuple[list[str], Roles] | None = None
-        self._score_sums: tuple[Origin, Floats] | None = None
+        self._latest: tuple[Origin, list[str], Roles] | None = None
+        self._is_category: dict[str, bool] = {}
         self._shapes: dict[str, tuple[int, ...]] | None = None
 
     def roles(self, block: Block) -> Roles:
         names = block.table.column_names
-        if self._latest is None or self._latest[0] != names:
-            self._latest = names, Header(block.origin, names).roles(self.columns)
-        return self._latest[1]
+        if self._latest and self._latest[0] is block.origin:
+            if block.origin.format != "jsonl" or set(names) <= set(self._latest[1]):
+                return self._latest[2]
+            names = list(dict.fromkeys([*self._latest[1], *names]))  # An object may lack a key.
+        try:
+            roles = Header(block, names).roles(self.columns)
+        except InputError as error:
+            # In JSON Lines it is the first object that lacks a key, and later ones may have it.
+            raise InputError(str(error), item=0 if block.records is not None else None) from None
+        self._latest = block.origin, names, roles
+        return roles
+
+    def is_models_answer(self, block: Block, column: str) -> bool:
+        latest = self._latest
+        return latest is not None and latest[0] is block.origin and column in latest[2].top_labels
 
     def notes(self) -> list[str]:
         """What the user may not have meant."""
         if self._shapes is None:
             return []
+        notes = self.findings + self._checks.notes()
         if "links" in self._shapes and not self._has_links:
-            return [f"no row has links in {self.columns.links!r}. Check --links."]
-        if self._shapes.keys() & {"features", "side_features", "links"}:
-            return []
-        return ["the rows have no feature_* columns, which bring most of the gain. See --features."]
+            notes.append(f"no row has links in {self.columns.links!r}. Check --links.")
+        elif not self._shapes.keys() & {"features", "side_features", "links"}:
+            notes.append(
+                "the rows have no feature_* columns, which bring most of the gain. See --features."
+            )
+        return notes
 
     def streams(self, block: Block) -> list[str] | None:
         """Each row's stream. Rows with an empty cell form one of their own."""
@@ -113,52 +129,66 @@ class ItemReader:
         return None if column is None else [name or "" for name in as_names(block.column(column))]
 
     def ids(self, block: Block, column: str) -> list[str]:
-        ids = as_names(block.column(column))
+        ids = as_ids(block.column(column))
         if not all(ids):
             row = next(row for row, name in enumerate(ids) if not name)
             raise block.error(row, column, "the id is missing. Fill it in, or pass --no-id.")
         return ids  # type: ignore[return-value]
 
-    def truth(self, block: Block, column: str) -> Objects:
-        """Each row's true label, spelled as its class is, or None."""
-        names = ClassNames(self.schema.classes)
-        cells = block.column(column)
-        if self._multilabel:
-            return objects([_label_set(texts, names) for texts in as_name_lists(cells)])
-        if pa.types.is_nested(cells.type) and cells.null_count < len(cells):
-            row = cells.is_valid().index(True).as_py()
-            raise block.error(row, column, "this is not one label. For lists, pass --multilabel.")
-        texts = as_names(cells)
-        labels = {text: names.label(text) for text in set(texts)}
-        return objects([labels[text] for text in texts])
-
     def read(self, block: Block, positions: Ints) -> Items:
         """The rows of a block that is not empty, without their truth."""
-        roles = self.roles(block)
-        schema = self.schema
-        schema.classes = schema.classes or classes_in_header(block, roles)
-        arguments = {"scores": read_scores(block, roles, schema.classes, self._classes_are_stated)}
+        roles, schema = self.roles(block), self.schema
+        if self._shapes is None:
+            require_header(block, roles, schema.classes)
+        if not schema.classes:
+            schema.classes = classes_in_header(block, roles)
+            # Probabilities would not sum to 1 with a stray column such as score_threshold.
+            if self.config.score_kind != "prob" or self.config.multilabel:
+                found = f"{len(schema.classes):,} classes: {listing(schema.classes, 50)}"
+                self.findings.append(f"the score columns name {found}.")
+        scores = read_scores(block, roles, schema.classes, self._classes_are_stated, self.config)
+        arguments = {"scores": scores}
         for name in ("features", "side_features", "ovo"):
             if columns := self._vector_columns(block, name, getattr(roles, name)):
                 arguments[name] = (
-                    objects(read_named(block, *columns))
-                    if holds_named(block, columns)
-                    else at_one_precision(read_matrix(block, columns))
+                    at_one_precision(read_matrix(block, columns))
+                    if name == "ovo"
+                    else self._features(block, columns)
                 )
         if roles.id is not None:
             arguments["ids"] = objects(self.ids(block, roles.id))
         if roles.links is not None:
             links = as_name_lists(block.column(roles.links))
             self._has_links |= any(links)
-            arguments["links"] = objects([ids or [] for ids in links])
+            arguments["links"] = objects([list(map(plain_id, ids or ())) for ids in links])
         if roles.timestamp is not None:
             arguments["timestamps"] = read_times(
                 block, roles.timestamp, self.columns.time_format, is_first=self._shapes is None
             )
         self._require_same_shapes(block, arguments)
-        self._refuse_totals(block, arguments["scores"])
+        self._checks.check(block, roles, schema.classes, scores)
         origins = np.full(len(block), block.origin, dtype=object)
         return Items(arguments, positions, origins, block.lines, np.full(len(block), None))
+
+    def _features(self, block: Block, columns: list[str]) -> NDArray[Any]:
+        if holds_named(block, columns):
+            mappings = as_objects(block.column(*columns))
+            for row, entry in enumerate(mappings):
+                if not isinstance(entry, dict | None):
+                    problem = f"{shown(entry)} is no mapping of name to value."
+                    raise block.error(row, columns[0], problem)
+            return objects([entry or {} for entry in mappings])
+        found = []
+        for name in (name for name in columns if name not in self._is_category):
+            if (verdict := holds_categories(block.column(name))) is not None:
+                self._is_category[name] = verdict
+                found += [name] * verdict
+        if found:
+            self.findings.append(f"these features are read as categories: {listing(found, 20)}.")
+        categories = {name for name in columns if self._is_category.get(name)}
+        return at_one_precision(
+            read_matrix(block, columns, allow_blank=True, categories=categories)
+        )
 
     def _vector_columns(self, block: Block, role: str, columns: list[str]) -> list[str]:
         """The columns in the order of the first file, whichever order this one has."""
@@ -177,19 +207,6 @@ class ItemReader:
             "model needs its own run and state."
         )
 
-    def _refuse_totals(self, block: Block, scores: NDArray[Any]) -> None:
-        """A spreadsheet's last row of sums would pass for an item, where scores are logits."""
-        if not block.origin.is_delimited or scores.dtype == object:
-            return
-        sums = scores.sum(axis=0)
-        if self._score_sums and self._score_sums[0] is block.origin:
-            sums += self._score_sums[1]
-        self._score_sums = block.origin, sums
-        title = fold(block.table.column(0)[-1].as_py())
-        if title.startswith(_TOTAL_WORDS) and np.allclose(2 * scores[-1], sums, rtol=0.01):
-            where = place(block.origin, block.lines[-1])
-            raise InputError(f"{where}: this row holds the totals of the others. Remove it.")
-
     def _require_same_shapes(self, block: Block, arguments: dict[str, NDArray[Any]]) -> None:
         shapes = {name: values.shape[1:] for name, values in arguments.items()}
         self._shapes = self._shapes or shapes
@@ -197,21 +214,15 @@ class ItemReader:
             if shapes.get(name) != self._shapes.get(name):
                 now, before = (_describe(each.get(name)) for each in (shapes, self._shapes))
                 fix = "Pass --no-id." if name == "ids" else "Every row needs the same."
-                raise InputError(
-                    f"{place(block.origin, block.lines[0])}: for {name}, this row has {now}, but "
-                    f"earlier rows have {before}. {fix}"
+                raise block.error(
+                    0,
+                    None,
+                    f"for {name}, this row has {now}, but earlier rows have {before}. {fix}",
                 )
 
 
 def _describe(shape: tuple[int, ...] | None) -> str:
     return "nothing" if shape is None else f"{shape[0]} numbers" if shape else "names"
-
-
-def _label_set(texts: list[str] | None, names: ClassNames) -> list[str] | None:
-    if texts and len(texts) == len(names.classes) > 2 and set(texts) <= {"0", "1"}:
-        return [name for name, mark in zip(names.classes, texts, strict=True) if mark == "1"]
-    labels = [label for text in texts or () if (label := names.label(text))]
-    return list(dict.fromkeys(labels)) if labels or texts == [] else None
 
 
 def by_stream(items: Items, streams: Sequence[str] | None) -> Iterator[tuple[str, Items]]:

@@ -1,6 +1,7 @@
 """The engine's refusals, for someone who has a file and types flags."""
 
 import re
+from collections.abc import Iterator
 
 from streamcoco.errors import InputError
 from streamcoco.relabeler import Relabeler
@@ -14,24 +15,29 @@ _SETTING_NAMES = re.compile(
 
 def in_flag_terms(error: InputError) -> str:
     message = _SETTING_NAMES.sub(lambda found: SETTING_FLAGS[found[0]], str(error))
-    return re.sub(r"\bitem 0\b", "the row", message)
+    return message if error.item is None else message.replace(f"item {error.item}", "the row", 1)
 
 
-def locate(error: InputError, items: Items, engine: Relabeler, *, push: bool) -> InputError:
-    """The refusal of the first row that fails alone. With `push` this spoils the engine."""
+def refused_rows(error: InputError, items: Items, engine: Relabeler) -> Iterator[tuple[int, str]]:
+    """Each row that the engine refuses, with the reason. The engine gains no item."""
+    is_explained = False
     for row in range(len(items)):
         keywords = items.take(slice(row, row + 1)).keywords()
         reused_id = None
         try:
             engine.prepare(**keywords)
-            reused_id = next(filter(engine.knows, keywords.get("ids", ())), None)
-            if push:
+            if reused_id := next(filter(engine.knows, keywords.get("ids", ())), None):
                 engine.push(**keywords)
         except InputError as own:
-            if reused_id is None:
-                return InputError(f"{items.place(row)}: {in_flag_terms(own)}")
-            return InputError(
-                f"{items.place(row)}: an earlier row has the id {reused_id!r} with other values. "
-                "Name a column of unique ids with --id, or pass --no-id."
+            problem = (
+                f"an earlier row has the id {reused_id!r} with other values. Name a column of "
+                "unique ids with --id, or pass --no-id."
+                if reused_id
+                else in_flag_terms(own)
             )
-    return InputError(f"{items.place(0)} and after: {in_flag_terms(error)}")
+            is_explained = True
+            yield row, f"{items.place(row)}: {problem}"
+    if not is_explained:
+        if error.item is None:
+            raise InputError(f"{items.place(0)} and after: {in_flag_terms(error)}")
+        yield error.item, f"{items.place(error.item)}: {in_flag_terms(error)}"

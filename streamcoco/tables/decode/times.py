@@ -8,15 +8,15 @@ import pyarrow as pa
 
 from streamcoco.config import shown
 from streamcoco.core.arrays import Floats
+from streamcoco.inputs.limits import MAX_TIMESTAMP
+from streamcoco.inputs.timestamps import parse_iso
 from streamcoco.tables.block import Block
 from streamcoco.tables.decode.cells import as_names, first_value, is_text
 from streamcoco.tables.decode.numbers import read_matrix
 from streamcoco.tables.options import SECONDS_PER_UNIT
 
 _NUMBER = re.compile(r"[+-]?[\d ,']*\.?[\d,]*([eE][+-]?\d+)?")
-_YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 _SPREADSHEET_DAYS = (36_526, 73_051)  # The years 2000 to 2099.
-_MOST_SECONDS = 1e11  # The year 5138, or 1973 in milliseconds.
 _MISSING = "the time is missing. Fill it in, or remove the row."
 
 
@@ -32,7 +32,7 @@ def read_times(block: Block, name: str, time_format: str | None, *, is_first: bo
     if time_format or (is_text(cells.type) and not _is_number(first_value(cells) or "")):
         return _parse(block, name, time_format)
     seconds = read_matrix(block, [name])[:, 0]
-    if len(late := np.flatnonzero(np.abs(seconds) > _MOST_SECONDS)):
+    if len(late := np.flatnonzero(np.abs(seconds) > MAX_TIMESTAMP)):
         problem = "is too large for seconds. Name its unit, as in --time-format ms."
         raise block.error(late[0], name, f"{seconds[late[0]]:.0f} {problem}")
     first, last = _SPREADSHEET_DAYS
@@ -52,11 +52,7 @@ def _parse(block: Block, name: str, pattern: str | None) -> Floats:
         if not text:
             raise block.error(row, name, _MISSING)
         try:
-            if pattern:
-                moment = datetime.strptime(text, pattern)
-            else:
-                iso = _YEAR_FIRST.sub(r"\1-\2-\3", text).removesuffix(" UTC")
-                moment = datetime.fromisoformat(iso)
+            moment = datetime.strptime(text, pattern) if pattern else parse_iso(text)
         except (ValueError, re.error):  # The latter for a pattern that has a field twice.
             problem = (
                 f"does not fit --time-format {pattern!r}."

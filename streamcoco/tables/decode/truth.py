@@ -4,16 +4,46 @@ from collections import Counter
 from collections.abc import Sized
 
 import numpy as np
+import pyarrow as pa
 
 from streamcoco.config import shown
 from streamcoco.errors import InputError
+from streamcoco.inputs.spelling import ClassNames, free_key
 from streamcoco.tables.block import Block
-from streamcoco.tables.decode.cells import split_names
+from streamcoco.tables.decode.cells import as_name_lists, as_names, split_names
 from streamcoco.tables.decode.columns import Header, listing
 from streamcoco.tables.decode.items import ItemReader, Objects
-from streamcoco.tables.names import ClassNames
+from streamcoco.tables.decode.scores import objects
 
 _MAX_STRANGERS = 1000
+
+
+def read_truth(block: Block, column: str, reader: ItemReader) -> Objects:
+    """Each row's true label, spelled as its class is, or None."""
+    names = ClassNames(reader.schema.classes)
+    cells = block.column(column)
+    if reader.config.multilabel:
+        rows = enumerate(as_name_lists(cells))
+        return objects([_label_set(block, row, column, texts, names) for row, texts in rows])
+    if pa.types.is_nested(cells.type) and cells.null_count < len(cells):
+        row = cells.is_valid().index(True).as_py()
+        raise block.error(row, column, "this is not one label. For lists, pass --multilabel.")
+    texts = as_names(cells)
+    labels = {text: names.label(text) for text in set(texts)}
+    return objects([labels[text] for text in texts])
+
+
+def _label_set(
+    block: Block, row: int, column: str, texts: list[str] | None, names: ClassNames
+) -> list[str] | None:
+    labels = [label for text in texts or () if (label := names.label(text))]
+    marks = [free_key(text) for text in texts or ()]
+    are_names = len(set(labels).intersection(names.classes)) == len(marks)
+    if len(marks) == len(names.classes) and not are_names and set(marks) <= {"0", "1", "-1"}:
+        if "-1" in marks:
+            raise block.error(row, column, "a mark is -1. Give 1 or 0 for every class.")
+        return [name for name, mark in zip(names.classes, marks, strict=True) if mark == "1"]
+    return list(dict.fromkeys(labels)) if labels or texts == [] else None
 
 
 class TruthColumn:
@@ -30,7 +60,7 @@ class TruthColumn:
         self._classes: list[str] = []
 
     def read(self, block: Block, reader: ItemReader) -> Objects:
-        header = Header(block.origin, block.table.column_names)
+        header = Header(block)
         if (column := header.find(self._name)) is None:
             fix = f"Name the true labels' column with {self._flag}."
             self._absence = self._absence or header.lacks(f"column {self._name!r}", fix)
@@ -38,7 +68,12 @@ class TruthColumn:
                 raise self._absence
             return np.full(len(block), None)
         self._is_found = True
-        truth = reader.truth(block, column)
+        if reader.is_models_answer(block, column):
+            raise InputError(
+                f"{block.origin.name}: column {column!r} holds the model's own answers "
+                f"(--top-labels). Name the true labels' column with {self._flag}."
+            )
+        truth = read_truth(block, column, reader)
         self._classes = reader.schema.classes
         labels = [label for label in truth if label is not None]
         is_multilabel = bool(labels) and isinstance(labels[0], list)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from streamcoco.errors import InputError
-from streamcoco.tables.block import Block, Origin, Pause, line_numbers, place
+from streamcoco.tables.block import BadRow, Block, Origin, Pause, SetAside, line_numbers, place
+from streamcoco.tables.options import ADDED_COLUMNS
 from streamcoco.tables.read.lines import MAX_ROW_BYTES, Lines
 
 _DELIMITERS = ",;\t|"
@@ -31,7 +33,11 @@ class _Header:
 
 
 def read_delimited(
-    runs: Iterator[Lines | Pause], origin: Origin, delimiter: str | None, recognize: Recognizer
+    runs: Iterator[Lines | Pause],
+    origin: Origin,
+    delimiter: str | None,
+    recognize: Recognizer,
+    set_aside: SetAside,
 ) -> Iterator[Block | Pause]:
     top: Lines = []
     header = None
@@ -44,7 +50,7 @@ def read_delimited(
     if header is None:
         return
     origin.delimiter = header.delimiter
-    parser = _Parser(origin, header)
+    parser = _Parser(origin, header, set_aside)
     yield from parser.parse(top[header.index :])
     del top
     for run in runs:
@@ -80,7 +86,8 @@ def _find_header(
 class _Parser:
     """Turns runs of lines, from the header on, into blocks."""
 
-    def __init__(self, origin: Origin, header: _Header) -> None:
+    def __init__(self, origin: Origin, header: _Header, set_aside: SetAside) -> None:
+        self._set_aside = set_aside
         self._origin = origin
         self._line = header.index
         self._header: bytes | None = None
@@ -97,27 +104,30 @@ class _Parser:
         self._is_spaced = header.spaced
 
     def parse(self, lines: Lines) -> Iterator[Block]:
-        rows, starts = [], []
+        rows: Lines = []
+        starts: list[int] = []
         for line in lines:
             self._line += 1
             start = self._line
             if self._open or (self._origin.quotes and b'"' in line):
-                if not self._closes_row(line):
+                try:
+                    if not self._closes_row(line):
+                        continue
+                except InputError as error:
+                    yield from self._blocks(rows, starts)
+                    rows, starts = [], []
+                    self._give_up_row(error)
                     continue
                 line, start, self._open = bytes(self._open), self._open_line, bytearray()
-            if line.strip(self._filler):
-                rows.append(self._padding.sub(rb"\1", line) if self._is_spaced else line)
+            if not line.strip(self._filler):
+                continue
+            line = self._padding.sub(rb"\1", line) if self._is_spaced else line
+            if self._header is None:
+                self._read_header(line)
+            elif line != self._header:  # Files joined with `cat` repeat it.
+                rows.append(line)
                 starts.append(start)
-        if self._header is None:
-            if not rows:
-                return
-            self._read_header(rows.pop(0))
-            del starts[0]
-        while self._header in rows:  # Files joined with `cat` repeat it.
-            index = rows.index(self._header)
-            del rows[index], starts[index]
-        table = self._parse_fields(rows, starts)
-        yield Block(origin=self._origin, table=table, lines=line_numbers(starts))
+        yield from self._blocks(rows, starts)
 
     def _closes_row(self, line: bytes) -> bool:
         if not self._open:
@@ -125,18 +135,24 @@ class _Parser:
         # A first quote goes on with an open value. The reader takes the last only if one is left.
         text = self._spaces_after_quote.sub(b'"', b'"' + line if self._open else line)
         reader = self._reader([text.decode(), '"'])
+        self._open += line
         try:
             next(reader)
         except csv.Error:
             raise self._quote_error("a value goes on after its closing quote") from None
-        self._open += line
         if len(self._open) > MAX_ROW_BYTES:
             raise self._quote_error("a quote is still open after 64 MiB")
         return reader.line_num == 1
 
     def require_closed_quotes(self) -> None:
         if self._open:
-            raise self._quote_error("a quote is never closed")
+            self._give_up_row(self._quote_error("a quote is never closed"))
+
+    def _give_up_row(self, error: InputError) -> None:
+        text, self._open = self._open.decode(), bytearray()
+        if self._header is None:
+            raise error
+        self._set_aside(BadRow(str(error), text.rstrip("\r\n")))
 
     def _quote_error(self, problem: str) -> InputError:
         return InputError(
@@ -147,32 +163,41 @@ class _Parser:
     def _read_header(self, row: bytes) -> None:
         self._header = row
         self._names = self._read(row.rstrip(b"\r\n") + b"\n", []).column_names
+        self._origin.is_relabeled = ADDED_COLUMNS[0] in self._names
 
-    def _parse_fields(self, rows: Lines, starts: list[int]) -> pa.Table:
+    def _blocks(self, rows: Lines, starts: list[int]) -> Iterator[Block]:
+        """The rows, cut where one has another number of fields than the header."""
+        if self._header is None:
+            return
         keys = [str(index) for index in range(len(self._names))]
-        if not rows:
-            return pa.table([pa.array([], pa.string()) for _ in keys], names=self._names)
         misfits = []
 
-        def stop(row: Any) -> str:
+        def skip(row: Any) -> str:
             misfits.append(row)
-            return "error"
+            return "skip"
 
-        try:
-            return self._read(b"".join(rows), keys, stop).rename_columns(self._names)
-        except pa.ArrowInvalid:
-            if not misfits:
-                raise
-        row = misfits[0]
+        if rows:
+            table = self._read(b"".join(rows), keys, skip).rename_columns(self._names)
+        else:
+            table = pa.table([pa.array([], pa.string()) for _ in keys], names=self._names)
+        first = 0
+        for skipped, misfit in enumerate([*misfits, None]):
+            end = len(rows) if misfit is None else misfit.number - 1
+            part = table.take(np.arange(first, end) - skipped) if misfits else table
+            yield Block(origin=self._origin, table=part, lines=line_numbers(starts[first:end]))
+            if misfit is not None:
+                self._set_aside(BadRow(self._misfit_error(misfit, starts[end]), misfit.text))
+            first = end + 1
+
+    def _misfit_error(self, row: Any, line: int) -> str:
         fix = (
             "Quote each value that holds the delimiter."
             if row.actual_columns > row.expected_columns
             else "Complete the row, or remove it."
         )
-        raise InputError(
-            f"{place(self._origin, starts[row.number - 1])}: the header has "
-            f"{row.expected_columns} fields, but this row has {row.actual_columns}: "
-            f"{row.text[:40]!r}. {fix}"
+        return (
+            f"{place(self._origin, line)}: the header has {row.expected_columns} fields, but this "
+            f"row has {row.actual_columns}: {row.text[:40]!r}. {fix}"
         )
 
     def _read(

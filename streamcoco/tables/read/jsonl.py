@@ -8,37 +8,51 @@ from typing import Any
 import pyarrow as pa
 
 from streamcoco.errors import InputError
-from streamcoco.tables.block import Block, Origin, Pause, line_numbers, place
+from streamcoco.tables.block import BadRow, Block, Origin, Pause, SetAside, line_numbers, place
 from streamcoco.tables.options import ADDED_COLUMNS
 from streamcoco.tables.read.lines import Lines
 
 _FIRST_ADDED_KEY = f',"{ADDED_COLUMNS[0]}":'.encode()
 
+_Row = tuple[dict[str, Any], bytes, int]  # Its fields, its text and its line.
 
-def read_jsonl(runs: Iterator[Lines | Pause], origin: Origin) -> Iterator[Block | Pause]:
-    count = 0
+
+def read_jsonl(
+    runs: Iterator[Lines | Pause], origin: Origin, set_aside: SetAside
+) -> Iterator[Block | Pause]:
+    number = 0
     for run in runs:
         if isinstance(run, Pause):
             yield run
             continue
-        objects, records, lines = [], [], []
-        for number, line in enumerate(run, count + 1):
-            if record := line.strip():
+        rows: list[_Row] = []
+        for line in run:
+            number += 1
+            if not (record := line.strip()):
+                continue
+            try:
                 fields = _parse(record, origin, number)
-                if not fields.keys().isdisjoint(ADDED_COLUMNS):
-                    record = _without_added_keys(record, fields)
-                objects.append(fields)
-                records.append(record)
-                lines.append(number)
-        count += len(run)
-        if objects:
-            keys = dict.fromkeys(chain.from_iterable(objects))
-            yield Block(
-                origin=origin,
-                table=pa.table({key: _column([row.get(key) for row in objects]) for key in keys}),
-                lines=line_numbers(lines),
-                records=pa.array(records, pa.binary()),
-            )
+            except InputError as error:
+                yield from _block(rows, origin)
+                rows = []
+                set_aside(BadRow(str(error), record.decode()))
+                continue
+            if not fields.keys().isdisjoint(ADDED_COLUMNS):
+                record, origin.is_relabeled = _without_added_keys(record, fields), True
+            rows.append((fields, record, number))
+        yield from _block(rows, origin)
+
+
+def _block(rows: list[_Row], origin: Origin) -> Iterator[Block]:
+    if rows:
+        objects, records, lines = zip(*rows, strict=True)
+        keys = dict.fromkeys(chain.from_iterable(objects))
+        yield Block(
+            origin=origin,
+            table=pa.table({key: _column([row.get(key) for row in objects]) for key in keys}),
+            lines=line_numbers(list(lines)),
+            records=pa.array(records, pa.binary()),
+        )
 
 
 def _parse(record: bytes, origin: Origin, line: int) -> dict[str, Any]:
@@ -49,9 +63,9 @@ def _parse(record: bytes, origin: Origin, line: int) -> dict[str, Any]:
         )
     try:
         fields = json.loads(record)
-        if isinstance(fields, dict):
+        if isinstance(fields, dict) and fields:
             return fields
-        problem = ": this is not an object"
+        problem = ": this is not an object with keys"
     except json.JSONDecodeError as error:
         near = error.doc[max(error.pos - 15, 0) : error.pos + 15]
         problem = f", column {error.colno}: invalid JSON near {near!r} ({error.msg})"

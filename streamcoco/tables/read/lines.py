@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import math
 import queue
 import time
 from collections.abc import Generator, Iterator
@@ -10,30 +11,37 @@ from typing import Any
 
 from streamcoco.errors import InputError
 from streamcoco.tables.background import Ahead
-from streamcoco.tables.block import BLOCK_BYTES, BLOCK_ROWS, Origin, Pause, place
+from streamcoco.tables.block import BLOCK_BYTES, BLOCK_ROWS, Live, Origin, Pause, place
 
 MAX_ROW_BYTES = 1 << 26
 _LINES_AHEAD = 512
+_POLL_SECONDS = 0.1
+_DRAIN_SECONDS = 1.0  # For lines that had arrived when the run was told to stop.
 
 Lines = list[bytes]  # Each with its line end.
 
 
 def read_runs(
-    stream: io.BufferedIOBase, origin: Origin, encoding: str, max_wait: float | None
+    stream: io.BufferedIOBase, origin: Origin, encoding: str, live: Live | None
 ) -> Iterator[Lines | Pause]:
-    """With `max_wait`, a `Pause` ends each run that takes more seconds than that to fill."""
+    """When `live`, a `Pause` ends each run that takes too long to fill."""
     lines = _lines(stream, origin, encoding)
     run: Lines = []
     size = 0
-    for line in lines if max_wait is None else _with_pauses(lines, max_wait):
-        if isinstance(line, bytes):
-            run.append(line)
-            size += len(line)
-        if run and (isinstance(line, Pause) or size >= BLOCK_BYTES or len(run) == BLOCK_ROWS):
+    try:
+        for line in lines if live is None else _with_pauses(lines, live):
+            if isinstance(line, bytes):
+                run.append(line)
+                size += len(line)
+            if run and (isinstance(line, Pause) or size >= BLOCK_BYTES or len(run) == BLOCK_ROWS):
+                yield run
+                run, size = [], 0
+            if isinstance(line, Pause):
+                yield line
+    except InputError:
+        if run:  # The lines before the bad one are good.
             yield run
-            run, size = [], 0
-        if isinstance(line, Pause):
-            yield line
+        raise
     if run:
         yield run
 
@@ -65,24 +73,30 @@ def _lines(stream: Any, origin: Origin, encoding: str) -> Generator[bytes, None,
             text.detach()  # The file is its opener's to close.
 
 
-def _with_pauses(lines: Generator[bytes, None, None], max_wait: float) -> Iterator[bytes | Pause]:
+def _with_pauses(lines: Generator[bytes, None, None], live: Live) -> Iterator[bytes | Pause]:
     """Only time spent waiting counts, so a pipe that keeps up is read exactly as a file is."""
     patience: float | None = None  # None while no row is owed an answer.
-    size = 0
+    size, deadline = 0, math.inf
     with closing(Ahead(lines, depth=_LINES_AHEAD, patience=0)) as arriving:
-        while True:
-            started = time.monotonic()
+        while (started := time.monotonic()) < deadline:
+            if is_stopping := live.stop.is_set():
+                deadline = min(deadline, started + _DRAIN_SECONDS)
+            wait = _POLL_SECONDS if patience is None or is_stopping else patience
+            line = None
             try:
-                line = arriving.get(patience)
+                line = arriving.get(min(wait, _POLL_SECONDS))
             except StopIteration:
                 return
             except queue.Empty:
+                if is_stopping:
+                    return
+            if patience is not None:
+                patience = max(patience - (time.monotonic() - started), 0)
+            if line is not None:
+                size += len(line)
+                if patience is None or size >= BLOCK_BYTES // 8:
+                    patience, size = live.max_wait, 0
+                yield line
+            elif patience == 0:
                 yield Pause()
                 patience = None
-                continue
-            size += len(line)
-            if patience is None or size >= BLOCK_BYTES // 8:
-                patience, size = max_wait, 0
-            else:
-                patience = max(patience - (time.monotonic() - started), 0)
-            yield line

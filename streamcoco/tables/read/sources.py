@@ -2,72 +2,31 @@
 
 import gzip
 import io
+import json
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from streamcoco.errors import InputError
-from streamcoco.tables.block import Block, Origin, Pause
-from streamcoco.tables.names import natural_order
+from streamcoco.tables.block import Block, Live, Origin, Pause, SetAside, refuse
 from streamcoco.tables.options import STANDARD_STREAM, Syntax
 from streamcoco.tables.read.delimited import Recognizer, read_delimited
+from streamcoco.tables.read.folders import format_by_name, is_pipe, partition
 from streamcoco.tables.read.jsonl import read_jsonl
 from streamcoco.tables.read.lines import read_runs
 from streamcoco.tables.read.parquet import read_parquet
 
-_SUFFIXES = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-}
 _FOREIGN_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"ARROW1", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
 Progress = Callable[[float | None], None]  # Takes the share read so far, where that is known.
-
-
-def format_by_name(path: Path) -> str | None:
-    return _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def is_pipe(path: Path) -> bool:
-    """Whether it can be read or written only once, from start to end."""
-    return path == STANDARD_STREAM or (path.exists() and not (path.is_file() or path.is_dir()))
-
-
-def list_files(inputs: Sequence[Path], leave_out: Collection[Path | None] = ()) -> list[Path]:
-    """The inputs, with each folder replaced by its tables: by name, and part-2 before part-10."""
-    unwanted = {path.resolve() for path in leave_out if path}
-    files = []
-    for path in inputs:
-        if path == STANDARD_STREAM or not path.is_dir():
-            if not (is_pipe(path) or path.exists()):
-                raise InputError(f"{path}: no such file or folder.")
-            files.append(path)
-            continue
-        found = [
-            file
-            for file in path.rglob("*")
-            if format_by_name(file)
-            and file.is_file()
-            and file.resolve() not in unwanted
-            and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-        ]
-        if not found:
-            raise InputError(f"{path}: the folder has no .csv, .tsv, .jsonl or .parquet file.")
-        files += sorted(found, key=lambda file: [natural_order(part) for part in file.parts])
-    return files
 
 
 def read_blocks(
@@ -76,15 +35,18 @@ def read_blocks(
     recognize: Recognizer,
     *,
     folders: Sequence[Path] = (),
-    max_wait: float | None = None,
+    live: Live | None = None,
+    set_aside: SetAside = refuse,
     progress: Progress = lambda share: None,
 ) -> Generator[Block | Pause, None, None]:
-    """Blocks in input order. A `Pause` comes only with `max_wait`, and only from a pipe.
+    """Blocks in input order. A `Pause` comes only when `live`, and only from a pipe.
 
-    Below any of `folders`, a Parquet file in a folder named `key=value` gains that column.
+    Below any of `folders`, a file in a folder named `key=value` gains that column.
     """
     sizes = [0 if is_pipe(path) else path.stat().st_size for path in files]
     total, done = sum(sizes), 0
+
+    first_in_folder: Origin | None = None
 
     def report(share: float) -> None:
         progress((done + share * size) / total if size else None)
@@ -94,14 +56,27 @@ def read_blocks(
         try:
             with ExitStack() as stack:
                 stream, origin, raw = _open(path, name, syntax, stack)
+                blocks: Iterator[Block | Pause]
                 if origin.format == "parquet":
                     source = path if size and stream is raw else _seekable(stream, stack)
-                    yield from read_parquet(source, origin, _partition(path, folders), report)
+                    blocks = read_parquet(source, origin, report)
                 else:
-                    live = max_wait if is_pipe(path) else None
-                    for block in _read_text(stream, origin, syntax, recognize, live):
+                    lines = read_runs(
+                        stream, origin, syntax.encoding, live if is_pipe(path) else None
+                    )
+                    blocks = (
+                        read_jsonl(lines, origin, set_aside)
+                        if origin.format == "jsonl"
+                        else read_delimited(lines, origin, syntax.delimiter, recognize, set_aside)
+                    )
+                values = partition(path, folders)
+                for block in blocks:
+                    if origin.format != "parquet":
                         report(raw.tell() / size if size else 0)
-                        yield block
+                    if folders and path not in folders:
+                        first_in_folder = first_in_folder or origin
+                        _refuse_earlier_output(first_in_folder, origin)
+                    yield block if isinstance(block, Pause) else _with_columns(block, values)
         except (pa.ArrowException, zlib.error, EOFError, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
@@ -144,17 +119,25 @@ def _open(
     return stream, origin, raw
 
 
-def _read_text(
-    stream: io.BufferedIOBase,
-    origin: Origin,
-    syntax: Syntax,
-    recognize: Recognizer,
-    max_wait: float | None,
-) -> Iterator[Block | Pause]:
-    lines = read_runs(stream, origin, syntax.encoding, max_wait)
-    if origin.format == "jsonl":
-        return read_jsonl(lines, origin)
-    return read_delimited(lines, origin, syntax.delimiter, recognize)
+def _refuse_earlier_output(first: Origin, origin: Origin) -> None:
+    if first.is_relabeled != origin.is_relabeled:
+        raise InputError(
+            f"{(first if first.is_relabeled else origin).name} is the output of an earlier run, so "
+            "its rows may come twice. Move it out of the folder, or name the files to read."
+        )
+
+
+def _with_columns(block: Block, values: dict[str, str | None]) -> Block:
+    new = {name: value for name, value in values.items() if name not in block.table.column_names}
+    if not new:
+        return block
+    table, records = block.table, block.records
+    for name, value in new.items():
+        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(block)))
+    if records is not None:
+        ending = b"," + json.dumps(new).encode()[1:]
+        records = pa.array([record[:-1] + ending for record in records.to_pylist()], pa.binary())
+    return replace(block, table=table, records=records)
 
 
 def _seekable(stream: io.BufferedIOBase, stack: ExitStack) -> io.BufferedIOBase:
@@ -162,11 +145,3 @@ def _seekable(stream: io.BufferedIOBase, stack: ExitStack) -> io.BufferedIOBase:
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     shutil.copyfileobj(stream, copy)
     return copy
-
-
-def _partition(path: Path, folders: Sequence[Path]) -> dict[str, str]:
-    for folder in folders:
-        if folder in path.parents:
-            pairs = (part.partition("=") for part in path.parent.relative_to(folder).parts)
-            return {key: unquote(value) for key, equals, value in pairs if equals}
-    return {}

@@ -9,13 +9,13 @@ import pyarrow as pa
 from pyarrow import compute
 
 from streamcoco.errors import InputError
+from streamcoco.inputs.spelling import fold
 from streamcoco.tables.backlog import ANSWER, Answered
 from streamcoco.tables.block import Block, Origin
 from streamcoco.tables.decode.cells import as_text
 from streamcoco.tables.decode.columns import listing
-from streamcoco.tables.names import fold
 from streamcoco.tables.options import ADDED_COLUMNS, RelabelOptions
-from streamcoco.tables.read.sources import format_by_name
+from streamcoco.tables.read.folders import format_by_name
 from streamcoco.tables.spool import Spool
 from streamcoco.tables.write.writers import (
     RECORD_COLUMN,
@@ -77,6 +77,11 @@ class Output:
             table = pa.table(columns, names=names)
         own = [index for index, name in enumerate(names) if fold(name) not in ADDED_COLUMNS]
         table = table.select(own)
+        if isinstance(self._writer, DelimitedWriter) and not block.origin.is_delimited:
+            # Only text from other formats is new to a spreadsheet. CSV cells pass unchanged.
+            header = as_spreadsheet_text(pa.array(table.column_names, pa.string())).to_pylist()
+            columns = [as_spreadsheet_text(column.combine_chunks()) for column in table.columns]
+            table = pa.table(columns, names=header)
         if self._first_rows is None:
             self._first_rows = table.slice(0, 0)
         return table
@@ -129,10 +134,8 @@ class Output:
         return table
 
     def _labels(self, labels: list[Any]) -> pa.Array:
-        if isinstance(self._writer, DelimitedWriter) and self._label_type == pa.string():
-            safe = {label: as_spreadsheet_text(label) for label in set(labels)}
-            labels = [safe[label] for label in labels]
-        return pa.array(labels, self._label_type)
+        cells = pa.array(labels, self._label_type)
+        return as_spreadsheet_text(cells) if isinstance(self._writer, DelimitedWriter) else cells
 
     def _conform(self, table: pa.Table) -> pa.Table:
         schema = self._schema

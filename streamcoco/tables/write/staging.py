@@ -8,12 +8,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from streamcoco.errors import InputError
 from streamcoco.tables.options import STANDARD_STREAM
-from streamcoco.tables.read.sources import is_pipe
+from streamcoco.tables.read.folders import is_pipe
 
 
 class Staging:
@@ -26,7 +28,8 @@ class Staging:
         self._staged: list[tuple[BinaryIO, Path, Path]] = []
         self._direct: list[BinaryIO] = []
 
-    def open(self, path: Path) -> BinaryIO:
+    def open(self, path: Path, *, private: bool = False) -> BinaryIO:
+        """A `private` file is for its owner only. Another keeps the mode that it had."""
         if path == STANDARD_STREAM:
             return sys.stdout.buffer
         if is_pipe(path):
@@ -39,13 +42,22 @@ class Staging:
             raise InputError(f"{path} is named for two outputs. Give each its own file.")
         draft = target.with_name(f".streamcoco-{secrets.token_hex(6)}.partial")
         try:
-            file = draft.open("xb")
+            file = open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666))  # noqa: SIM115
         except OSError as error:
             raise InputError(f"{path} cannot be written: {error.strerror}.") from None
         self._staged.append((file, draft, target))
-        if target.exists():
+        if target.exists() and not private:
             shutil.copymode(target, draft)
         return file
+
+    def divert(self, path: Path) -> Path:
+        """Keep what was written for `path` under a new name beside it, though the block fails."""
+        file, draft, target = next(entry for entry in self._staged if entry[2] == path.resolve())
+        names = (target.with_name(f"partial-{number}-{target.name}") for number in count(1))
+        other = next(name for name in names if not name.exists())
+        file.close()
+        draft.replace(other)
+        return other
 
     def __enter__(self) -> Self:
         return self

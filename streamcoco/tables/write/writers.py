@@ -1,6 +1,5 @@
 """Tables as CSV, TSV, JSON Lines or Parquet."""
 
-import re
 from typing import BinaryIO, Protocol
 
 import pyarrow as pa
@@ -125,7 +124,14 @@ def distinct(names: list[str]) -> list[str]:
     return list(result)
 
 
-def as_spreadsheet_text(label: str) -> str:
-    """Put a quote before what a spreadsheet would run as a formula. `-1` is only a number."""
-    is_harmless = re.fullmatch(r"[+-]|[+-](\d+[.,]?\d*|\.\d+)", label)
-    return f"'{label}" if label.startswith(tuple("=+-@\t\r")) and not is_harmless else label
+def as_spreadsheet_text(cells: pa.Array) -> pa.Array:
+    """Put a quote before what a spreadsheet would run as a formula. `-1.5` is only a number."""
+    types = pa.types
+    if types.is_primitive(cells.type) or types.is_decimal(cells.type) or types.is_null(cells.type):
+        return cells
+    text = as_text(cells)
+    is_formula = compute.and_not(
+        compute.match_substring_regex(text, r"^[=+\-@\t\r]"),
+        compute.match_substring_regex(text, r"^[+-]((\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?)?$"),
+    )
+    return compute.if_else(is_formula, compute.binary_join_element_wise("'", text, ""), text)
