@@ -1,20 +1,26 @@
 """Gets scores, pairwise margins and features out of a fitted scikit-learn classifier."""
 
 from copy import copy
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import comb
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, NuSVC
 
-from streamcoco.core.arrays import Floats
+from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.fusion import worst_margins
 from streamcoco.errors import InputError
 
 _SUREST = 1e-6  # Probabilities of 0 and 1 count as this far from them.
+_LEAST_AGREEMENT = 0.6
+_THRESHOLDED = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
 def final_step(model: Any, X: Any) -> tuple[Any, Any]:
@@ -67,19 +73,113 @@ def score_kind(classifier: Any) -> Literal["prob", "margin"]:
     return "margin" if is_margin else "prob"
 
 
-def model_scores(classifier: Any, X: Any) -> dict[str, Floats]:
-    """`push`'s scores, of the kind that `score_kind` names, and its ovo where there are pairs."""
-    if has_pairs(classifier):
-        # Their own class scores count pairs won, which says little about how sure they are.
-        ovo, classes = np.ascontiguousarray(pairwise_margins(classifier, X)), classifier.classes_
-        if len(classes) == 2:
-            return {"scores": -ovo}
-        return {"scores": worst_margins(ovo, len(classes)), "ovo": ovo}
-    if hasattr(classifier, "predict_proba"):
-        return {"scores": classifier.predict_proba(X)}
-    if hasattr(classifier, "decision_function"):
-        return {"scores": classifier.decision_function(X)}
-    return {"scores": (classifier.predict(X)[:, None] == classifier.classes_).astype(np.float64)}
+@dataclass(frozen=True, slots=True)
+class Scorer:
+    """Reads a classifier's scores so that their best class is the one that it predicts."""
+
+    are_pairs: bool = False  # Its `decision_function` gives one-vs-one margins.
+    threshold: float | None = (
+        None  # The log-odds or margin from which it predicts the second class.
+    )
+    follows_predict: bool = False
+
+    @classmethod
+    def checked(cls, classifier: Any, X: Any) -> "Scorer":
+        """The reading under which the scores explain what the classifier predicts for `X`."""
+        scorer = cls()
+        if has_pairs(classifier):
+            return scorer
+        predicted, count = _predicted_columns(classifier, X), len(classifier.classes_)
+        scores = scorer.scores(classifier, X)["scores"]
+        agreement = _agreement(scores, predicted) if scores.shape[1] in (1, count) else 0.0
+        if count == 2 and (agreement < 1 or isinstance(classifier, _THRESHOLDED)):
+            threshold = _boundary(_second_class_lead(scores), predicted == 1)
+            scorer = cls(threshold=threshold, follows_predict=True)
+            agreement = _agreement(_shifted(scores, threshold), predicted)
+        elif score_kind(classifier) == "margin" and scores.shape[1] == comb(count, 2) > 1:
+            by_votes = _agreement(_votes(scores, count), predicted)
+            if by_votes > agreement:
+                scorer, agreement = cls(are_pairs=True), by_votes
+        if agreement < _LEAST_AGREEMENT:
+            raise InputError(
+                f"The scores of {type(classifier).__name__} favour the class that it predicts in "
+                f"only {agreement:.0%} of the rows. Wrap a classifier whose predict_proba or "
+                "decision_function has a column for each class."
+            )
+        return replace(scorer, follows_predict=True) if agreement < 1 else scorer
+
+    def scores(self, classifier: Any, X: Any) -> dict[str, Floats]:
+        """`push`'s scores, of the kind that `score_kind` names, and its ovo if there are pairs."""
+        classes = classifier.classes_
+        if has_pairs(classifier) or self.are_pairs:
+            # Their own class scores count pairs won, which says little about how sure they are.
+            margins = (
+                classifier.decision_function(X)
+                if self.are_pairs
+                else pairwise_margins(classifier, X)
+            )
+            ovo = np.ascontiguousarray(margins)
+            if len(classes) == 2:
+                return {"scores": -ovo}
+            return {"scores": worst_margins(ovo, len(classes)), "ovo": ovo}
+        if hasattr(classifier, "predict_proba"):
+            scores = classifier.predict_proba(X)
+        elif hasattr(classifier, "decision_function"):
+            scores = classifier.decision_function(X)
+        else:
+            scores = classifier.predict(X)[:, None] == classes
+        scores = np.asarray(scores, np.float64 if self.follows_predict else None)
+        scores = scores.reshape(len(scores), -1)
+        if self.threshold is not None:
+            scores = _shifted(scores, self.threshold)
+        if self.follows_predict:
+            scores = _favouring(scores, _predicted_columns(classifier, X))
+        return {"scores": scores}
+
+
+def _predicted_columns(classifier: Any, X: Any) -> Ints:
+    return (np.ravel(classifier.predict(X))[:, None] == classifier.classes_).argmax(axis=1)
+
+
+def _agreement(scores: Floats, predicted: Ints) -> float:
+    best = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
+    return float(np.mean(best == predicted))
+
+
+def _votes(ovo: Floats, count: int) -> Floats:
+    votes = np.zeros((len(ovo), count))
+    for margins, (first, second) in zip(ovo.T, combinations(range(count), 2), strict=True):
+        votes[:, first] += margins > 0
+        votes[:, second] += margins <= 0
+    return votes
+
+
+def _second_class_lead(scores: Floats) -> Floats:
+    """From one column of margins, or two of probabilities."""
+    return scores[:, 0] if scores.shape[1] == 1 else logit(scores[:, 1].clip(_SUREST, 1 - _SUREST))
+
+
+def _boundary(leads: Floats, is_second: Bools) -> float:
+    """Between the leads of the rows that get the first class, and those that get the second."""
+    ascending = np.sort(leads)
+    ascending = np.concatenate([ascending[:1] - 1, ascending, ascending[-1:] + 1])
+    firsts = int((~is_second).sum())
+    return float(ascending[firsts : firsts + 2].mean())
+
+
+def _shifted(scores: Floats, threshold: float) -> Floats:
+    lead = (_second_class_lead(scores) - threshold)[:, None]
+    return lead if scores.shape[1] == 1 else expit(np.hstack([-lead, lead]))
+
+
+def _favouring(scores: Floats, columns: Ints) -> Floats:
+    """Where another class has the best score, the predicted one trades scores with it."""
+    scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores.copy()
+    rows, best = np.arange(len(scores)), scores.argmax(axis=1)
+    top = scores[rows, best]
+    scores[rows, best] = scores[rows, columns]
+    scores[rows, columns] = top + _SUREST * (best != columns)
+    return scores
 
 
 def _binary_margin(classifier: Any, X: Any) -> Floats:

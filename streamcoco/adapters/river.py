@@ -1,5 +1,6 @@
 """A river classifier that relabels another one's predictions."""
 
+import inspect
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -87,6 +88,8 @@ class RelabeledClassifier(base.Wrapper[base.Classifier], base.Classifier):
 
     def learn_one(self, x: Any, y: Any, **kwargs: Any) -> None:
         item = self._prediction_for(x)
+        if "w" in kwargs and not _takes_weights(self.classifier):
+            del kwargs["w"]  # As river's evaluation does for such a classifier on its own.
         self.classifier.learn_one(x, y, **kwargs)
         self._last = None
         self._classes.setdefault(y)
@@ -162,3 +165,8 @@ class RelabeledClassifier(base.Wrapper[base.Classifier], base.Classifier):
         if self.relabeler is None or 2 * self._exact_matches > self._labels:
             return None
         return self._pending.take_close(self._columns.vector(self._features(x)))
+
+
+def _takes_weights(classifier: base.Classifier) -> bool:
+    parameters = inspect.signature(classifier.learn_one).parameters.values()
+    return any(each.name == "w" or each.kind is each.VAR_KEYWORD for each in parameters)

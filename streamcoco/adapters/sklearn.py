@@ -1,27 +1,31 @@
 """A scikit-learn meta-estimator that labels the rows of each `predict` call together."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, check_array, check_random_state, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
 
 from streamcoco.adapters.model_outputs import (
+    Scorer,
     final_step,
-    model_scores,
     pairwise_margins,
     score_kind,
 )
+from streamcoco.adapters.refitting import fit_copy, fit_on_rows
 from streamcoco.config import Config, shown
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
+from streamcoco.inputs.containers import column_names
+from streamcoco.inputs.features import read_features
 from streamcoco.inputs.limits import MAX_FEATURES
 from streamcoco.relabeler import Relabeler
 from streamcoco.results import Finalized
@@ -58,6 +62,8 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     classes_ : ndarray of shape (n_classes,)
     """
 
+    _scorer = Scorer()
+
     def __init__(
         self,
         estimator: Any,
@@ -71,24 +77,34 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.holdout = holdout
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit the estimator, and keep its outputs on held-out rows for calibration."""
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+        """Fit the estimator, and keep its outputs on held-out rows for calibration.
+
+        `params`, such as `sample_weight`, go to the estimator's `fit`.
+        """
         if not 0 <= self.holdout < 1:
             raise InputError(f"holdout must be from 0 to below 1, not {shown(self.holdout)}.")
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         X, y = indexable(X, y)
-        self.estimator_ = clone(self.estimator).fit(X, y)
+        params = {name: value for name, value in params.items() if value is not None}
+        self.estimator_ = fit_copy(self.estimator, X, y, params)
         self.classes_ = self.estimator_.classes_
-        self._settings = self._settle_config(final_step(self.estimator_, X)[0])
-        self._calibration = self._calibrate(X, y)
+        spread = np.unique(np.linspace(0, len(y) - 1, _MOST_HELD_OUT).astype(np.int64))
+        classifier, inputs = final_step(self.estimator_, _safe_indexing(X, spread))
+        self._settings = self._settle_config(classifier)
+        self._scorer = Scorer.checked(classifier, inputs)
+        # Labels would teach the engine to undo a threshold, which gives up accuracy on purpose.
+        has_threshold = self._scorer.threshold is not None
+        self._calibration = None if has_threshold else self._calibrate(X, y, params)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities (n, C), each row's given all the others."""
         check_is_fitted(self)
-        outputs = _outputs(self.estimator_, X)
+        classifier, inputs = final_step(self.estimator_, X)
+        outputs = self._scorer.scores(classifier, inputs) | _features(inputs)
         count = len(outputs["scores"])
         window = _LARGEST_GROUP if self._settings.window == "auto" else self._settings.window
         groups = -(-count // window)
@@ -136,22 +152,27 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         shares = Reader(self.classes_, config).proportions
         return replace(config, proportions=dict(enumerate(np.asarray(shares).tolist())))
 
-    def _calibrate(self, X: Any, y: Any) -> dict[str, Any] | None:
+    def _calibrate(self, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any] | None:
         """`Relabeler.calibrate`'s arguments, from rows that their model was not fitted on."""
         random = check_random_state(self.random_state)
         is_frozen = isinstance(self.estimator, FrozenEstimator)
         share = 1.0 if is_frozen and self.holdout else self.holdout
         held_out = _stratified_sample(y, min(share, _MOST_HELD_OUT / len(y)), random)
+        if np.ndim(weights := params.get("sample_weight", 1)):  # A row counts as much as it weighs.
+            weights = np.asarray(weights)[held_out]
+            held_out = held_out[
+                random.random_sample(len(weights)) * weights.max(initial=0) < weights
+            ]
         if len(held_out) == 0:
             return None
         rest = np.setdiff1d(np.arange(len(y)), held_out)
         model = self.estimator_
         if not is_frozen:
-            model = clone(self.estimator).fit(_safe_indexing(X, rest), y[rest])
+            model = fit_on_rows(self.estimator, X, y, params, rest)
         rows = _safe_indexing(X, held_out)
         # A refitted transformer has other columns, so the features come from the final model.
         _, inputs = final_step(self.estimator_, rows)
-        outputs = model_scores(*final_step(model, rows)) | _features(inputs)
+        outputs = self._scorer.scores(*final_step(model, rows)) | _features(inputs)
         columns = {name: column for column, name in enumerate(self.classes_)}
         return outputs | {"labels": [columns.get(name, -1) for name in y[held_out]]}
 
@@ -175,17 +196,15 @@ def _stratified_sample(y: Any, share: float, random: Any) -> Ints:
     return random.permutation(np.concatenate(picks))
 
 
-def _outputs(model: Any, X: Any) -> dict[str, Any]:
-    classifier, X = final_step(model, X)
-    return model_scores(classifier, X) | _features(X)
-
-
 def _features(X: Any) -> dict[str, Any]:
     try:
         values = check_array(
             X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False
         )
     except (TypeError, ValueError):
+        if column_names(X):  # A table with categories.
+            with suppress(InputError):
+                return {"features": read_features("X", X, np.zeros(len(X), np.uint64))[0]}
         warnings.warn(
             "CoClassifier cannot find similar rows, as the classifier's input is not numeric. "
             "Wrap a Pipeline that encodes it first.",

@@ -118,6 +118,8 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     _globs("--top-scores", "The scores of --top-labels, in the same order."),
     _globs("--features", "Feature columns, or columns of lists.  [default: feature_*]"),
     _globs("--side-features", "Features of a second modality."),
+    _column("--text", "Text to encode into features. Needs the text extra."),
+    click.option("--encoder", metavar="MODEL", help="For --text: a folder, or a name on the Hub."),
     _globs("--ovo", "One-vs-one margins, for the pairs (0,1), (0,2), ..."),
     _column("--id", "The column of ids.  [default: id, if there is one]"),
     click.option("--no-id", is_flag=True, help="Take each row as a new item, whatever its id."),
@@ -195,6 +197,8 @@ def read_log_options(flags: dict[str, Any], *other_inputs: Path | None) -> Log:
         raise InputError("--score-kind label takes --top-labels, without --top-scores.")
     if flags["top_labels"] and flags["scores"]:
         raise InputError("Give either --scores, or --top-labels with --top-scores.")
+    if flags["encoder"] and not flags["text"]:
+        raise InputError("--encoder needs the column to encode. Name it with --text.")
     if flags["no_id"] and (flags["id"] or flags["links"]):
         raise InputError("--no-id cannot go with --id or --links.")
     if flags["classes"] and flags["classes_file"]:

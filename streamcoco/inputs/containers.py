@@ -99,6 +99,24 @@ def require_count(field: str, found: int, count: int) -> None:
         )
 
 
+def require_same_rows(**arguments: Any) -> None:
+    """Refuse pandas objects whose indexes have the same rows in different orders."""
+    first = None
+    for field, value in arguments.items():
+        if value is None or type(value) is np.ndarray or _library(value) != "pandas":
+            continue
+        index = getattr(value, "index", None)
+        # Numbers from 0 up are what pandas gives rows that have no names.
+        if index is None or index.equals(sys.modules["pandas"].RangeIndex(len(index))):
+            continue
+        first = first or (field, index)
+        if not index.equals(first[1]) and set(index) == set(first[1]):
+            raise InputError(
+                f"{field} has the rows of {first[0]} in another order, going by their indexes. "
+                f"Put them in one order, as with {field}.loc[{first[0]}.index]."
+            )
+
+
 def require_room(field: str, count: int, width: int, limit: int = MAX_EXPANDED_VALUES) -> None:
     """Refuse to expand `count` compact items into more dense values than the limit."""
     if count * width > limit:

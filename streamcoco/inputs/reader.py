@@ -11,6 +11,7 @@ from streamcoco.core.arrays import Digests, Floats
 from streamcoco.core.batch import Batch, Layout, Width
 from streamcoco.errors import InputError
 from streamcoco.inputs.classes import Classes, ClassName
+from streamcoco.inputs.containers import require_same_rows
 from streamcoco.inputs.digests import absorb_links
 from streamcoco.inputs.features import feature_names, read_features
 from streamcoco.inputs.ids import read_distinct_ids, read_ids, read_links
@@ -57,6 +58,7 @@ class Reader:
 
         An empty batch says nothing about widths, so its layout must not be held against a stream.
         """
+        require_same_rows(scores=scores, features=features, side_features=side_features, ids=ids)
         scores, digests = read_scores(scores, self._classes, self._config)
         count = len(scores)
         width = side_width = None

@@ -50,6 +50,8 @@ class Columns:
     top_scores: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     side_features: tuple[str, ...] = ()
+    text: str | None = None
+    encoder: str | None = None  # The sentence model for `text`.
     ovo: tuple[str, ...] = ()
     links: str | None = None
     timestamp: str | None = None

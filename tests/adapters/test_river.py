@@ -155,3 +155,14 @@ def test_columns_and_pending_predictions_are_bounded():
     for key in "abc":
         pending.add(key, 7, np.zeros(1))
     assert [pending.take_equal(7) for _ in range(3)] == ["b", "c", None]
+
+
+@pytest.mark.parametrize(
+    "classifier", [naive_bayes.GaussianNB(), linear_model.LogisticRegression()]
+)
+def test_sample_weights_reach_a_classifier_as_they_would_without_the_wrapper(classifier):
+    alone, wrapped = classifier.clone(), RelabeledClassifier(classifier.clone())
+    for model in (alone, wrapped):
+        rows = [(x, y, {"w": 1.0 + y}) for x, y in datasets.Phishing().take(30)]
+        evaluate.progressive_val_score(rows, model, metrics.Accuracy())
+    assert wrapped.classifier.predict_proba_one(rows[0][0]) == alone.predict_proba_one(rows[0][0])

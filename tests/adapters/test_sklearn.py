@@ -8,11 +8,19 @@ import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris
 from sklearn.decomposition import PCA
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    KFold,
+    PredefinedSplit,
+    train_test_split,
+)
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -140,3 +148,53 @@ def test_pairwise_margins_are_positive_for_the_first_class(model, classes):
 def test_other_models_have_no_pairwise_margins():
     with pytest.raises(InputError, match="LinearSVC has no pairwise margins"):
         pairwise_margins(LinearSVC().fit(X_TRAIN, Y_TRAIN), X_TRAIN)
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_pairs_behind_a_wrapper_are_not_taken_for_classes(classes):
+    train, test = classes > Y_TRAIN, classes > Y_TEST
+    model = RFE(SVC(kernel="linear", decision_function_shape="ovo"), step=16)
+    alone, wrapped = (
+        each.fit(X_TRAIN[train], Y_TRAIN[train]).score(X_TEST[test], Y_TEST[test])
+        for each in (clone(model), CoClassifier(model))
+    )
+    assert wrapped >= alone - 0.005
+
+
+def test_scores_that_do_not_explain_the_predictions_are_refused():
+    with pytest.raises(InputError, match="favour the class that it predicts"):
+        CoClassifier(DummyClassifier(strategy="uniform", random_state=0)).fit(X_TRAIN, Y_TRAIN)
+
+
+@pytest.mark.parametrize(
+    ("inner", "threshold"), [(LogisticRegression(), 0.15), (LinearSVC(), -0.6)]
+)
+def test_a_models_own_threshold_is_kept(inner, threshold):
+    model = FixedThresholdClassifier(inner, threshold=threshold).fit(X_TRAIN, Y_TRAIN == 8)
+    shadow = CoClassifier(model, config=Config(shadow=True)).fit(X_TRAIN, Y_TRAIN == 8)
+    np.testing.assert_array_equal(shadow.predict(X_TEST), model.predict(X_TEST))
+    labels = CoClassifier(model).fit(X_TRAIN, Y_TRAIN == 8).predict(X_TEST)
+    recalls = [found[Y_TEST == 8].mean() for found in (labels, model.predict(X_TEST))]
+    assert recalls[0] >= recalls[1] - 0.03
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_sample_weights_reach_the_estimator(wrap):
+    weights = np.where(Y_TRAIN == 3, 5.0, 1.0)
+    fitted = CoClassifier(wrap(GaussianNB())).fit(X_TRAIN, Y_TRAIN, sample_weight=weights)
+    inner = fitted.estimator_[-1] if wrap is make_pipeline else fitted.estimator_
+    assert inner.class_prior_[3] == pytest.approx(5 / 14)
+
+
+@pytest.mark.parametrize("cv", [list(KFold(2).split(X_TRAIN)), PredefinedSplit(np.arange(80) % 2)])
+def test_splits_that_list_their_rows(cv):
+    search = GridSearchCV(LogisticRegression(), {"C": [1, 2]}, cv=cv)
+    assert CoClassifier(search).fit(X_TRAIN, Y_TRAIN).score(X_TEST, Y_TEST) > 0.85
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_table_with_categories_has_neighbours():
+    rows, labels = load_iris(return_X_y=True, as_frame=True)
+    rows["size"] = pd.Categorical(np.where(rows.iloc[:, 2] > 4, "large", "small"))
+    trees = HistGradientBoostingClassifier(max_iter=10)
+    assert CoClassifier(trees).fit(rows, labels).score(rows, labels) > 0.9

@@ -145,3 +145,10 @@ def test_no_table_library_is_imported():
         "sys.exit(bool({'pandas', 'polars', 'pyarrow'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_rows_whose_indexes_disagree_are_refused():
+    scores, features = pd.Series([0.1, 0.9], index=["a", "b"]), pd.Series([1, 2], index=["b", "a"])
+    with pytest.raises(InputError, match="features has the rows of scores in another order"):
+        READER.batch(scores=scores, features=features)
+    assert len(READER.batch(scores=pd.Series([0.1, 0.9]), features=features.set_axis([1, 0]))) == 2

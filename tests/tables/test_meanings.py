@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from streamcoco import Config
+from streamcoco.text import TextEncoder
 from tests.support.data import blobs
 from tests.tables.logs import answers, engine_answers, refusal, relabel, save, succeed, table_of
 
@@ -142,3 +143,13 @@ def test_token_logprobs(tmp_path):
         log = written(tmp_path, "\n".join(json.dumps({"scores": e}) for e in entries), "log.jsonl")
         assert base(log, *flags) == ["yes", "yes"]
         assert "--classes" in refusal("relabel", log, *flags[:2])
+
+
+def test_text_is_encoded_into_features(tmp_path):
+    stream = STREAM[:40]
+    texts = [
+        f"{['refund', 'parcel', 'password'][c]} number {row}" for row, c in enumerate(stream.truth)
+    ]
+    log = save(pa.table({"scores": stream.scores.tolist(), "body": texts}), tmp_path / "log.csv")
+    given = answers(relabel(log, "--classes", "c0,c1,c2", "--text", "body"))
+    assert given == engine_answers(stream, features=TextEncoder().encode(texts))

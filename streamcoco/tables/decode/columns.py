@@ -24,6 +24,7 @@ class Roles:
     top_scores: list[str]
     features: list[str]
     side_features: list[str]
+    text: str | None
     ovo: list[str]
     links: str | None
     timestamp: str | None
@@ -104,6 +105,7 @@ class Header:
         if links and not id_column:
             raise self.lacks("column 'id'", "--links needs ids: name their column with --id.")
         timestamp = single(columns.timestamp, "--timestamp")
+        text = single(columns.text, "--text")
         stream = single(columns.stream, "--stream")
         for reserved in (columns.label, "label", "id", *ADDED_COLUMNS, *_INDEX_COLUMNS):
             self._taken.update(self._folded.get(fold(reserved), []))
@@ -129,6 +131,7 @@ class Header:
             top_scores=_in_order(top_scores, columns.top_scores),
             features=sorted(features, key=natural_order),
             side_features=sorted(side_features, key=natural_order),
+            text=text,
             ovo=list(ovo),
             links=links,
             timestamp=timestamp,

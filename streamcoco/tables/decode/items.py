@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcoco.config import Config, shown
-from streamcoco.core.arrays import Ints
+from streamcoco.core.arrays import Floats, Ints
 from streamcoco.errors import InputError
 from streamcoco.inputs.spelling import fold
 from streamcoco.tables.block import Block, Origin, place
@@ -24,6 +25,7 @@ from streamcoco.tables.decode.scores import (
 )
 from streamcoco.tables.decode.times import read_times
 from streamcoco.tables.options import Columns
+from streamcoco.text import TextEncoder
 
 DEFAULT_STREAM = "default"
 
@@ -75,6 +77,7 @@ class Schema:
     classes: list[str] = field(default_factory=list)
     # The folded names of the columns behind each vector, in the order that the engine has them.
     vectors: dict[str, list[str]] = field(default_factory=dict)
+    encoder: str = ""  # The identity of the sentence model, if there is text.
 
 
 class ItemReader:
@@ -155,6 +158,11 @@ class ItemReader:
                     if name == "ovo"
                     else self._features(block, columns)
                 )
+        if roles.text is not None:
+            name = "side_features" if roles.features else "features"
+            if name in arguments:
+                raise InputError("--text goes with --features or --side-features, not with both.")
+            arguments[name] = self._encode(as_names(block.column(roles.text)))
         if roles.id is not None:
             arguments["ids"] = objects(self.ids(block, roles.id))
         if roles.links is not None:
@@ -169,6 +177,13 @@ class ItemReader:
         self._checks.check(block, roles, schema.classes, scores)
         origins = np.full(len(block), block.origin, dtype=object)
         return Items(arguments, positions, origins, block.lines, np.full(len(block), None))
+
+    def _encode(self, texts: list[str | None]) -> Floats:
+        encoder = _encoder(self.columns.encoder)
+        self.schema.encoder = self.schema.encoder or encoder.identity
+        if encoder.identity != self.schema.encoder:
+            raise InputError("The state was made with another --encoder. Keep that one.")
+        return encoder.encode([text or "" for text in texts])
 
     def _features(self, block: Block, columns: list[str]) -> NDArray[Any]:
         if holds_named(block, columns):
@@ -219,6 +234,11 @@ class ItemReader:
                     None,
                     f"for {name}, this row has {now}, but earlier rows have {before}. {fix}",
                 )
+
+
+@cache
+def _encoder(model: str | None) -> TextEncoder:
+    return TextEncoder(model) if model else TextEncoder()
 
 
 def _describe(shape: tuple[int, ...] | None) -> str:

@@ -40,6 +40,9 @@ def _label_set(
     marks = [free_key(text) for text in texts or ()]
     are_names = len(set(labels).intersection(names.classes)) == len(marks)
     if len(marks) == len(names.classes) and not are_names and set(marks) <= {"0", "1", "-1"}:
+        if len(marks) == 2 and names.find("0") and names.find("1"):
+            problem = "with the classes 0 and 1, marks cannot be told from names. List the names."
+            raise block.error(row, column, problem)
         if "-1" in marks:
             raise block.error(row, column, "a mark is -1. Give 1 or 0 for every class.")
         return [name for name, mark in zip(names.classes, marks, strict=True) if mark == "1"]

@@ -53,7 +53,9 @@ def list_files(
         found, skipped = [], []
         for file in sorted(_walk(path, set()), key=_reading_order):
             is_hidden = file.name.startswith((".", "_"))
-            if file.resolve() in seen or (is_hidden and not format_by_name(file)):
+            if file.resolve() in seen or (
+                is_hidden and not (format_by_name(file) or file.is_dir())
+            ):
                 continue
             if is_hidden or is_pipe(file) or file.suffix.lower() in _NO_TABLES:
                 skipped.append(str(file.relative_to(path)))
@@ -83,7 +85,7 @@ def partition(path: Path, folders: Sequence[Path]) -> dict[str, str | None]:
 
 
 def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
-    """Links to folders are followed. Hidden folders hold the drafts of other programs."""
+    """Links to folders are followed. Hidden folders, with other programs' drafts, are not."""
     if folder.resolve() in above:
         return
     for name in os.listdir(folder):
@@ -92,9 +94,9 @@ def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
             _refuse_table(folder, _TABLE_LOGS[name])
         elif name.endswith(".metadata.json") and folder.name == "metadata":
             _refuse_table(folder.parent, "Iceberg")
-        elif not path.is_dir():
+        elif not path.is_dir() or (name.startswith((".", "_")) and "=" not in name):
             yield path
-        elif "=" in name or not name.startswith((".", "_")):
+        else:
             yield from _walk(path, above | {folder.resolve()})
 
 
