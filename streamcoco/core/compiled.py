@@ -4,26 +4,89 @@ numba keeps its cache beside the source, or in the user's cache folder when the 
 read-only. With neither writable it refuses to cache, and the kernel compiles in each process.
 """
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Lets sums vectorise. Full `fastmath` would also assume that infinity never occurs.
 _FLOAT_FLAGS = {"reassoc", "contract", "nsz"}
 
+# Each kernel's file as it was imported. An upgrade may replace it before the kernel compiles.
+_sources: dict[Callable[..., Any], str] = {}
+
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": _FLOAT_FLAGS}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:
-        return cast(Function, numba.njit(**options)(function))
+    _sources[function] = _digest(function.__code__.co_filename)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=_FLOAT_FLAGS)(function)
+    with suppress(RuntimeError):  # No folder is writable.
+        compiled._cache = _KernelCache(function)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """A few lines that only kernels call, compiled into each caller."""
+    _sources[function] = _digest(function.__code__.co_filename)
     return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+class _KernelCache(FunctionCache):
+    """numba's cache watches only a kernel's own file, and trusts whatever it finds on disk."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        parts = sorted({_OPTIONS, *_ingredients(self._py_func, set())})
+        return super()._index_key(sig, codegen), hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):  # A full disk costs the next process some time, and no more.
+            super().save_overload(sig, data)
+
+
+def _ingredients(function: Any, seen: set[Any]) -> Iterator[str]:
+    """All that is compiled into a kernel: its file, its constants, and those of its callees."""
+    seen.add(function)
+    yield _sources[function]
+    names = set(_names(function.__code__))
+    scopes = [function.__globals__]
+    scopes += [vars(each) for each in map(scopes[0].get, names) if isinstance(each, ModuleType)]
+    for name, value in ((name, scope.get(name)) for scope in scopes for name in names):
+        if isinstance(value, int | float | tuple | np.generic | np.ndarray):
+            yield f"{name} = {value.tolist() if isinstance(value, np.ndarray) else value!r}"
+        elif (callee := getattr(value, "py_func", None)) in _sources and callee not in seen:
+            yield from _ingredients(callee, seen)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+@cache
+def _digest(path: str) -> str:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    except OSError:  # In an archive, which numba watches as a whole.
+        return path
+
+
+_OPTIONS = _digest(__file__)
