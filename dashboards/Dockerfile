@@ -9,6 +9,6 @@ RUN useradd --create-home streamcoco && install -d -o streamcoco /state
 USER streamcoco
 ENV PATH=/opt/venv/bin:$PATH NUMBA_CACHE_DIR=/home/streamcoco/kernels
 # Compile the kernels now, rather than at each container's start.
-RUN python -c "from streamcoco.warmup import warm_up; warm_up()"
+RUN python -c "from streamcoco.host.warmup import warm_up; warm_up()"
 EXPOSE 3000
 CMD ["streamcoco", "serve", "--host", "0.0.0.0", "--port", "3000", "--state", "/state"]

@@ -8,6 +8,9 @@ services:
       context: ..
       dockerfile: dashboards/Dockerfile
     ports: ["127.0.0.1:3000:3000"]
+    environment:
+      # There is no token, so every name but this one, which Prometheus uses, and localhost is refused.
+      STREAMCOCO_ALLOWED_HOSTS: streamcoco
     volumes: ["state:/state"]
     init: true
     restart: unless-stopped
@@ -21,7 +24,7 @@ services:
     restart: unless-stopped
 
   grafana:
-    image: grafana/grafana:11.1.0
+    image: grafana/grafana:12.4.0
     ports: ["127.0.0.1:3001:3000"]
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"

@@ -18,6 +18,9 @@ def documents() -> dict[str, str]:
         document = json.loads(JSONEncoder().encode(build().build()))
         for number, panel in enumerate(document["panels"], start=1):
             panel["id"] = number
+        for variable in document["templating"]["list"]:
+            # The SDK gives all the same one, and older Grafanas then keep only one variable.
+            del variable["id"]
         texts[f"{build.__name__}.json"] = json.dumps(document, indent=2, sort_keys=True) + "\n"
     return texts
 

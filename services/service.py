@@ -1,10 +1,20 @@
 """The deployable Bento: what `streamcoco serve` runs, with the project's dependencies.
 
-Set STREAMCOCO_CONFIG, STREAMCOCO_STATE and STREAMCOCO_TOKEN to configure it.
+The STREAMCOCO_ variables in docs/deploying.md configure it.
 """
 
 import bentoml
 
 from streamcoco.serving.service import service
 
-service.image = bentoml.images.Image().pyproject_toml("pyproject.toml")
+service.image = (
+    bentoml.images.Image()
+    .pyproject_toml("pyproject.toml")
+    .build_include("streamcoco")
+    # Compile the kernels now, rather than at each container's start.
+    .run('cd src && python -c "from streamcoco.host.warmup import warm_up; warm_up()"')
+    # The default state folder leads to /state. A new volume takes the owner of its mount point.
+    .run("mkdir -p /state /home/bentoml/.local/state")
+    .run("ln -s /state /home/bentoml/.local/state/streamcoco")
+    .run("chown -R bentoml:bentoml /state /home/bentoml/.local src")
+)

@@ -1,9 +1,10 @@
 """A client for `streamcoco serve`. It loads neither BentoML nor the engine."""
 
+import copy
 import ipaddress
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
 from uuid import uuid4
@@ -12,12 +13,14 @@ import httpx
 import msgspec
 import numpy as np
 
+from streamcoco.config import ScoreKind
 from streamcoco.core.arrays import Bools, Floats
+from streamcoco.errors import InputError
 from streamcoco.results import Calibration, ClassName, FeedbackResult, Label, ResultsPage
 from streamcoco.serving import arrow_body, environment
 from streamcoco.serving.arrow_body import ARROW
-from streamcoco.serving.messages import ErrorAnswer
-from streamcoco.serving.outgoing import encode_request, plain_columns
+from streamcoco.serving.messages import EmptyAnswer, ErrorAnswer, FinalizedAnswer, StreamsAnswer
+from streamcoco.serving.outgoing import column_name_keys, encode_request, plain_columns
 from streamcoco.serving.refusals import ServiceError
 
 __all__ = ["Answers", "Client", "ServiceError"]
@@ -42,6 +45,7 @@ class Answers:
     probabilities: Floats  # (n, C), or with `top_k`, the k largest of each row.
     classes: list[ClassName] | None = None  # The columns of `probabilities`,
     top_classes: list[list[ClassName]] | None = None  # or with `top_k`, those of each row.
+    confidence: Floats | None = None  # As in `Result`. None from a service that sends none.
     fallback: bool = False  # The plugin answered with the model's own labels.
 
     def __len__(self) -> int:
@@ -70,24 +74,39 @@ class Client:
         *,
         stream: str = "default",
         classes: Sequence[ClassName] | None = None,
-        score_kind: Literal["prob", "logit", "margin"] | None = None,
+        score_kind: ScoreKind | None = None,
         model_version: str = "",
         token: str | None = None,
         timeout: float = 60.0,
         retries: int = 8,
     ) -> None:
-        self._stream = {"stream": stream}
-        self._version = self._stream | {"model_version": model_version}
-        self._target = self._version | plain_columns(classes=classes) | {"score_kind": score_kind}
+        self._address(stream, model_version, classes, score_kind)
         self._retries = retries
-        token = token or environment.token()
+        address = service_url(url)
+        self._token = _checked_token(token)
+        # For a proxy. A password and a token use one header, so the token wins.
+        auth = (address.username, address.password) if address.userinfo else None
         self._http = httpx.Client(
-            base_url=url,
-            headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
+            base_url=address.copy_with(userinfo=b""),
+            auth=None if self._token else auth,
+            headers={b"Authorization": f"Bearer {self._token}".encode()} if self._token else None,
             timeout=timeout,
             limits=_CONNECTIONS,
-            trust_env=not _is_loopback(httpx.URL(url).host),  # A proxy cannot reach our loopback.
+            trust_env=not _is_loopback(address.host),  # A proxy cannot reach our loopback.
         )
+
+    def for_stream(
+        self,
+        stream: str,
+        *,
+        classes: Sequence[ClassName] | None = None,
+        score_kind: ScoreKind | None = None,
+        model_version: str = "",
+    ) -> Self:
+        """A client of another stream. It shares these connections, so closing one closes both."""
+        other = copy.copy(self)
+        other._address(stream, model_version, classes, score_kind)
+        return other
 
     def __enter__(self) -> Self:
         return self
@@ -123,17 +142,8 @@ class Client:
         if ids is None:
             prefix = uuid4().hex
             columns["ids"] = [f"{prefix}-{row}" for row in range(len(columns["scores"]))]
-        response = self._send("relabel", self._target | {"top_k": top_k}, columns, accept=ARROW)
-        if response.headers["content-type"] == ARROW:
-            fields, metadata = arrow_body.decode_trusted(response.content)
-            fields |= msgspec.json.decode(metadata)
-        else:
-            fields = msgspec.json.decode(response.content)
-        # Keys that a later service adds are passed over.
-        fields = {key: fields[key] for key in fields.keys() & Answers.__dataclass_fields__}
-        fields["changed"] = np.array(fields["changed"], bool)
-        fields["probabilities"] = np.asarray(fields["probabilities"])
-        return Answers(**fields)
+        keys = self._target | {"top_k": top_k} | column_name_keys(features, side_features)
+        return self._call("relabel", _answers, keys, columns, accept=ARROW)
 
     def feedback(
         self,
@@ -146,7 +156,7 @@ class Client:
         """As `Relabeler.feedback`. It reaches each version that answered, or the one named."""
         keys = self._stream | plain_columns(ids=ids, labels=labels)
         keys |= {"kind": kind, "model_version": model_version}
-        return _read(self._send("feedback", keys), FeedbackResult)
+        return self._call("feedback", _json(FeedbackResult), keys)
 
     def calibrate(
         self,
@@ -162,52 +172,77 @@ class Client:
             scores=scores, features=features, ovo=ovo, side_features=side_features
         )
         keys = self._target | plain_columns(labels=labels)
-        return _read(self._send("calibrate", keys, columns, repeatable=False), Calibration)
+        keys |= column_name_keys(features, side_features)
+        return self._call("calibrate", _json(Calibration), keys, columns, repeatable=False)
 
     def results(self, after: int = 0, limit: int = 1000) -> ResultsPage:
         """Finalized items from a cursor. Pass the answer's `next` to the next call."""
         keys = self._stream | {"after": after, "limit": limit}
-        return _read(self._send("results", keys), ResultsPage)
+        return self._call("results", _json(ResultsPage), keys)
 
     def flush(self) -> int:
         """Finalize all that is in the window, and return how many items that was."""
-        return self._send("flush", self._stream).json()["finalized"]
+        return self._call("flush", _json(FinalizedAnswer), self._stream).finalized
 
     def explain(self, item_id: str | int, *, model_version: str | None = None) -> dict[str, Any]:
         """The fields of `Relabeler.explain`, from the version named, or else the client's."""
         if model_version is None:
             model_version = self._version["model_version"] or None
         keys = self._stream | {"id": item_id, "model_version": model_version}
-        return self._send("explain", keys).json()
+        return self._call("explain", _json(dict[str, Any]), keys)
 
     def mark_fallback(self, ids: Any) -> None:
         """Record that you served the model's own labels for these items."""
-        self._send("fallback", self._version | plain_columns(ids=ids))
+        self._call("fallback", _json(EmptyAnswer), self._version | plain_columns(ids=ids))
 
     def streams(self) -> list[str]:
         """The names of all the service's streams."""
-        return [entry["name"] for entry in self._send("streams", None).json()["streams"]]
+        return [entry["name"] for entry in self._call("streams", _json(StreamsAnswer)).streams]
 
     def describe(self) -> dict[str, Any]:
         """The stream's model versions, with their settings and counts, and its cursors."""
-        return self._send("describe", self._stream).json()
+        return self._call("describe", _json(dict[str, Any]), self._stream)
 
     def reset(self) -> int:
         """Finalize the window and forget all that was learned. Returns how many were finalized."""
-        return self._send("reset", self._stream, repeatable=False).json()["finalized"]
+        return self._call("reset", _json(FinalizedAnswer), self._stream, repeatable=False).finalized
 
     def delete(self) -> None:
-        """Remove the stream and its results."""
-        self._send("delete", self._stream, repeatable=False)
+        """Erase the stream and its results."""
+        self._call("delete", _json(EmptyAnswer), self._stream, repeatable=False)
+
+    def backup(self, after: int, limit: int, kind: type[_Answer]) -> _Answer:
+        """Part of the stream's stored records, for `streamcoco backup`. Not public."""
+        return self._call("backup", _json(kind), self._stream | {"after": after, "limit": limit})
+
+    def _address(self, stream: str, version: str, classes: Any, score_kind: str | None) -> None:
+        self._stream = {"stream": stream}
+        self._version = self._stream | {"model_version": version}
+        self._target = self._version | plain_columns(classes=classes) | {"score_kind": score_kind}
+
+    def _call(
+        self,
+        route: str,
+        read: Callable[[httpx.Response], _Answer],
+        keys: Mapping[str, Any] | None = None,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        accept: str = "application/json",
+        repeatable: bool = True,
+    ) -> _Answer:
+        response = self._send(route, keys, columns, accept, repeatable)
+        try:
+            return read(response)
+        except (ValueError, KeyError, TypeError):  # Such as a proxy's login page.
+            raise self._foreign(response) from None
 
     def _send(
         self,
         route: str,
         keys: Mapping[str, Any] | None,
-        columns: Mapping[str, Any] | None = None,
-        *,
-        accept: str = "application/json",
-        repeatable: bool = True,
+        columns: Mapping[str, Any] | None,
+        accept: str,
+        repeatable: bool,
     ) -> httpx.Response:
         """A call that is not `repeatable` is sent again only if it surely had no effect."""
         if keys is None:
@@ -221,13 +256,13 @@ class Client:
             wait = min(_FIRST_WAIT_SECONDS * 2 ** min(attempt, 10), _LONGEST_WAIT_SECONDS)
             try:
                 response = self._http.send(request)
-            except httpx.TransportError as cause:
+            except httpx.RequestError as cause:
                 error = ServiceError(f"No answer from {request.url}: {cause!r}", "unreachable")
                 had_no_effect = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
             else:
                 if response.is_success:
                     return response
-                error = _refusal(response)
+                error = self._refusal(response)
                 had_no_effect = error.status == 429
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
                     wait = max(wait, min(int(asked), _LONGEST_WAIT_SECONDS))
@@ -238,19 +273,63 @@ class Client:
                 raise error
             time.sleep(wait * random.uniform(1, 1.5))  # So that callers do not return together.
 
+    def _refusal(self, response: httpx.Response) -> ServiceError:
+        try:
+            answer = _json(ErrorAnswer)(response)
+        except ValueError:
+            return self._foreign(response)
+        return ServiceError(
+            answer.error,
+            answer.code,
+            status=response.status_code,
+            oldest=answer.oldest,
+            item=answer.item,
+        )
 
-def _read(response: httpx.Response, kind: type[_Answer]) -> _Answer:
-    return msgspec.json.decode(response.content, type=kind)
+    def _foreign(self, response: httpx.Response) -> ServiceError:
+        text = response.text.replace(self._token, "[token]") if self._token else response.text
+        return ServiceError(
+            f"HTTP {response.status_code} from {response.url}, which is not streamcoco's answer. "
+            f"Check the URL, and any proxy on the way. {text[:200]}".rstrip(),
+            "http_error",
+            status=response.status_code,
+        )
 
 
-def _refusal(response: httpx.Response) -> ServiceError:
+def service_url(url: str) -> httpx.URL:
+    """Raises an `InputError` that leaves the URL out, as it may hold a password."""
     try:
-        answer = _read(response, ErrorAnswer)
-    except ValueError:  # A proxy answered.
-        answer = ErrorAnswer(f"HTTP {response.status_code}: {response.text[:200]}", "http_error")
-    return ServiceError(
-        answer.error, answer.code, status=response.status_code, oldest=answer.oldest
-    )
+        address = httpx.URL(url.strip() if isinstance(url, str) else url)
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise InputError("url must start with http:// or https://, as in http://127.0.0.1:3000.")
+    return address
+
+
+def _checked_token(token: str | None) -> str | None:
+    token = (token or "").strip() or environment.token()
+    if token and not token.isprintable():
+        raise InputError("The token holds a line break or another control character. Remove it.")
+    return token
+
+
+def _json(kind: type[_Answer]) -> Callable[[httpx.Response], _Answer]:
+    return lambda response: msgspec.json.decode(response.content, type=kind)
+
+
+def _answers(response: httpx.Response) -> Answers:
+    if response.headers.get("content-type") == ARROW:
+        fields, metadata = arrow_body.decode_trusted(response.content)
+        fields |= msgspec.json.decode(metadata)
+    else:
+        fields = _json(dict[str, Any])(response)
+    # Keys that a later service adds are passed over.
+    fields = {key: fields[key] for key in fields.keys() & Answers.__dataclass_fields__}
+    fields["changed"] = np.array(fields["changed"], bool)
+    for key in fields.keys() & {"probabilities", "confidence"}:
+        fields[key] = np.asarray(fields[key])
+    return Answers(**fields)
 
 
 def _is_loopback(host: str) -> bool:

@@ -25,6 +25,28 @@ tests:
               summary: Stream worse is less accurate than its model alone.
               action: Set shadow = true for the stream and restart, then check that its feedback is a random sample.
 
+  - name: a burst of labels, in a stream's first sample or after hours without any
+    interval: 1m
+    input_series:
+      - {series: 'streamcoco_fixed_total{stream="new"}', values: _x180 20x20}
+      - {series: 'streamcoco_broken_total{stream="new"}', values: _x180 300x20}
+      - {series: 'streamcoco_fixed_total{stream="woken"}', values: 5000x179 5020x20}
+      - {series: 'streamcoco_broken_total{stream="woken"}', values: 100x179 400x20}
+      - {series: 'streamcoco_fixed_total{stream="long-ago"}', values: 20x59 _x120 20x20}
+      - {series: 'streamcoco_broken_total{stream="long-ago"}', values: 300x59 _x120 300x20}
+    alert_rule_test:
+      - alertname: StreamcocoMakingModelWorse
+        eval_time: 190m
+        exp_alerts:
+          - exp_labels: {severity: critical, stream: new}
+            exp_annotations:
+              summary: Stream new is less accurate than its model alone.
+              action: &worse Set shadow = true for the stream and restart, then check that its feedback is a random sample.
+          - exp_labels: {severity: critical, stream: woken}
+            exp_annotations:
+              summary: Stream woken is less accurate than its model alone.
+              action: *worse
+
   - name: accuracy weighs replicas by their feedback
     interval: 1m
     input_series:

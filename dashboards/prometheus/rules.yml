@@ -1,4 +1,5 @@
 # Counts are summed over replicas before any ratio is taken.
+# `increase` passes over a series' first sample, so a series under an hour old counts in full.
 # The level `window` is one model version of one stream.
 groups:
   - name: streamcoco-accuracy
@@ -6,14 +7,25 @@ groups:
       - record: window:streamcoco_items:increase1h
         expr: sum by (job, stream, model_version) (increase(streamcoco_items_total[1h]))
       - record: window:streamcoco_feedback:increase1h
-        expr: sum by (job, stream, model_version) (increase(streamcoco_feedback_total[1h]))
+        expr: |
+          sum by (job, stream, model_version) (
+            (streamcoco_feedback_total unless last_over_time(streamcoco_feedback_total[1d] offset 1h))
+            or increase(streamcoco_feedback_total[1h]))
       - record: window:streamcoco_fixed:increase1h
-        expr: sum by (job, stream, model_version) (increase(streamcoco_fixed_total[1h]))
+        expr: |
+          sum by (job, stream, model_version) (
+            (streamcoco_fixed_total unless last_over_time(streamcoco_fixed_total[1d] offset 1h))
+            or increase(streamcoco_fixed_total[1h]))
       - record: window:streamcoco_broken:increase1h
-        expr: sum by (job, stream, model_version) (increase(streamcoco_broken_total[1h]))
+        expr: |
+          sum by (job, stream, model_version) (
+            (streamcoco_broken_total unless last_over_time(streamcoco_broken_total[1d] offset 1h))
+            or increase(streamcoco_broken_total[1h]))
       - record: window_source:streamcoco_accuracy:ratio1h
         expr: |
-          sum by (job, stream, model_version, source) (increase(streamcoco_correct_total[1h]))
+          sum by (job, stream, model_version, source) (
+            (streamcoco_correct_total unless last_over_time(streamcoco_correct_total[1d] offset 1h))
+            or increase(streamcoco_correct_total[1h]))
           / ignoring (source) group_left () (window:streamcoco_feedback:increase1h > 0)
       - record: window:streamcoco_served_gain:ratio1h
         expr: |

@@ -2,13 +2,15 @@
 
 import click
 
+from streamcoco.cli.backup import backup
 from streamcoco.cli.demo import demo
 from streamcoco.cli.evaluate import evaluate
+from streamcoco.cli.export import export
 from streamcoco.cli.relabel import relabel
 from streamcoco.cli.serve import serve
 
 
-@click.group(commands=[demo, evaluate, relabel, serve])
+@click.group(commands=[backup, demo, evaluate, export, relabel, serve])
 @click.version_option(package_name="streamcoco")
 def main() -> None:
     """Make a deployed classifier more accurate without retraining it."""

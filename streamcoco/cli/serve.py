@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from streamcoco.serving import environment
 
@@ -29,7 +30,15 @@ from streamcoco.serving import environment
     type=click.Path(file_okay=False, path_type=Path),
     envvar=environment.STATE,
     show_envvar=True,
-    help="Keep streams in this folder, so that they survive a restart or a crash.",
+    help="The folder in which streams survive a restart or a crash.  [default: one for this port, "
+    "in your own state folder; none with --port 0]",
+)
+@click.option("--no-state", is_flag=True, help="Keep streams in memory only.")
+@click.option(
+    "--allow-host",
+    metavar="NAME",
+    multiple=True,
+    help=f"A proxy's host name, where there is no token. Adds to {environment.ALLOWED_HOSTS}.",
 )
 @click.option("--ray", metavar="ADDRESS", help="Place streams on this Ray cluster, or 'local'.")
 @click.option(
@@ -43,6 +52,10 @@ from streamcoco.serving import environment
 )
 def serve(**options: Any) -> None:
     """Run the HTTP service."""
+    if options["no_state"]:
+        if click.get_current_context().get_parameter_source("state") == ParameterSource.COMMANDLINE:
+            raise click.UsageError("Give --state or --no-state, not both.")
+        options["state"] = None
     if not options["ray"] and (options["workers"] > 1 or options["shards"] or options["join"]):
         raise click.UsageError(
             "--workers, --shards and --join need --ray. Without it, streams live in one process."

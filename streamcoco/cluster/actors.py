@@ -20,7 +20,7 @@ from streamcoco.errors import InputError
 from streamcoco.host import HostError, HostStatus, Settings, StreamHost
 from streamcoco.host.errors import StoreError
 from streamcoco.host.sqlite_store import SqliteStore
-from streamcoco.host.store import Page, Saved, Write
+from streamcoco.host.store import Amendment, Page, Saved, Write
 from streamcoco.host.warmup import warm_up
 
 logger = logging.getLogger("streamcoco.cluster")
@@ -118,6 +118,9 @@ class KeptStore:
     def read(self, stream: str, after: int, limit: int) -> Page:
         return self._call("read", stream, after, limit)
 
+    def amendments(self, stream: str, after: int, until: int) -> list[Amendment]:
+        return self._call("amendments", stream, after, until)
+
     def delete(self, stream: str) -> None:
         self._call("delete", stream)
 
@@ -148,7 +151,8 @@ class Shard:
         if keeper.layout.options(max_task_retries=-1).remote().future().result() != plan.layout:
             raise LeaseError  # Its server has gone, and this keeper belongs to the next one.
         warm_up()
-        self._host: StreamHost = StreamHost(plan.settings, KeptStore(keeper, number, plan.layout))
+        store = KeptStore(keeper, number, plan.layout)
+        self._host: StreamHost = StreamHost(plan.settings, store, one_blas_thread=True)
 
     async def call(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Any:
         """The call's value, or its error."""

@@ -12,6 +12,7 @@ from streamcoco.cluster.futures import gather
 from streamcoco.cluster.link import ShardLink
 from streamcoco.cluster.locator import Layout, Locator, NoShardsError
 from streamcoco.cluster.session import ray_session
+from streamcoco.cluster.totals import Totals
 from streamcoco.errors import InputError
 from streamcoco.host.errors import UnavailableError
 from streamcoco.host.interface import Host
@@ -29,6 +30,7 @@ class ClusterHost(Host):
         self._locator = Locator.parse(locator)
         self._lock = threading.Lock()
         self._refusals = Counter[str]()
+        self._totals = Totals()
         self._closing = threading.Event()
         with ExitStack() as stack:
             self._ray = stack.enter_context(ray_session(self._locator.address))
@@ -71,6 +73,7 @@ class ClusterHost(Host):
         links = [ShardLink(self._ray, shard, room, self.count_refusal) for shard in shards]
         self._routes = layout.placement, links  # Replaced as one, while callers read them.
         self._layout, self._shards = layout, shards
+        self._totals.start_again()
         self._reports: list[Any] = [None] * len(shards)
 
     def _disconnect(self) -> None:
@@ -107,14 +110,15 @@ class ClusterHost(Host):
                 self._reports[number] = shard.status.remote(dict(refusals))
         count = len(self._reports)
         done, _ = self._ray.wait(self._reports, num_returns=count, timeout=_SILENT_SECONDS)
-        statuses = []
+        statuses = {}
         for report in done:
-            self._reports[self._reports.index(report)] = None
+            number = self._reports.index(report)
+            self._reports[number] = None
             try:
-                statuses.append(self._ray.get(report))
+                statuses[number] = self._ray.get(report)
             except self._ray.exceptions.RayError:
                 continue
-        return _join_statuses(statuses, count, self._layout.durable)
+        return self._totals.join(statuses, count, self._layout.durable)
 
 
 def _join_entries(outcomes: list[Any]) -> list[StreamEntry] | Exception:
@@ -122,21 +126,3 @@ def _join_entries(outcomes: list[Any]) -> list[StreamEntry] | Exception:
         if isinstance(outcome, Exception):
             return outcome
     return sorted((entry for entries in outcomes for entry in entries), key=lambda e: e.name)
-
-
-def _join_statuses(statuses: list[HostStatus], shards: int, durable: bool) -> HostStatus:
-    streams = (stream for status in statuses for stream in status.streams)
-    return HostStatus(
-        streams=tuple(sorted(streams, key=lambda stream: stream.name)),
-        known_streams=sum(status.known_streams for status in statuses),
-        refusals=dict(sum((Counter(status.refusals) for status in statuses), Counter[str]())),
-        fallbacks=sum(status.fallbacks for status in statuses),
-        dropped_results=sum(status.dropped_results for status in statuses),
-        queued_calls=sum(status.queued_calls for status in statuses),
-        queued_bytes=sum(status.queued_bytes for status in statuses),
-        durable=durable,
-        store_failures=sum(status.store_failures for status in statuses),
-        store_healthy=all(status.store_healthy for status in statuses),
-        ready=any(status.ready for status in statuses),
-        shards_down=shards - len(statuses),
-    )

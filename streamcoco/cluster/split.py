@@ -22,7 +22,7 @@ Send = Callable[[str, str, tuple[Any, ...]], Future[Any]]
 
 def submit(send: Send, parts: list[str], name: str, arguments: tuple[Any, ...]) -> Future[Any]:
     """Raises `InputError` for a call that cannot be routed."""
-    if name in ("results", "describe"):
+    if name in ("results", "describe", "backup"):
         raise InputError(
             f"This stream is split, and each part has its own cursors and counts. Ask for the "
             f"streams {parts[0]!r} to {parts[-1]!r}."
@@ -56,5 +56,8 @@ def _combine(name: str, outcomes: list[Any]) -> Any:
             matched=sum(report.matched for report in present),
             repeated=sum(report.repeated for report in present),
             unknown=[item for item in present[0].unknown if item in unknown],
+            unknown_classes=tuple(
+                dict.fromkeys(name for report in present for name in report.unknown_classes)
+            ),
         )
     return present[0]

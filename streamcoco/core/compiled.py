@@ -43,6 +43,11 @@ def inlined(function: Function) -> Function:
 class _KernelCache(FunctionCache):
     """numba's cache watches only a kernel's own file, and trusts whatever it finds on disk."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # By content and not by time, which copying changes, as into a container image.
+        self._cache_file._source_stamp = _sources[function]
+
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         parts = sorted({_OPTIONS, *_ingredients(self._py_func, set())})
         return super()._index_key(sig, codegen), hashlib.sha256(repr(parts).encode()).hexdigest()

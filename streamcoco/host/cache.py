@@ -41,6 +41,7 @@ class StreamCache:
         self._nbytes: dict[str, int] = {}
         self._finalized: dict[str, Span] = {}  # Without a durable store: only results are left.
         self._stale: set[str] = set()  # Changed since their last status.
+        self._unmeasured = dict.fromkeys(catalog)  # In the store, and not seen since the start.
         self._paused_until = 0.0
 
     def __len__(self) -> int:
@@ -82,6 +83,8 @@ class StreamCache:
         self.require(name)
         self._store.delete(name)
         self._unload(name)
+        self._meters.remove(name)
+        self._unmeasured.pop(name, None)
         self._finalized.pop(name, None)
         del self._due[name]
 
@@ -98,6 +101,19 @@ class StreamCache:
                 self._meters.publish(meter.status(stream, self._nbytes[name], durable=durable))
             except Exception:  # A fault in reporting must not end the writer, and every stream.
                 logger.exception("The status of stream %r could not be made.", name)
+
+    def measure_one(self) -> bool:
+        """Read the counts of one stream that has had no call yet, and say whether there was one."""
+        if not self._unmeasured:
+            return False
+        name, _ = self._unmeasured.popitem()
+        stream = Stream(name, self._settings.for_stream(name), self._limits)
+        try:
+            stream.restore(self._store.load(name))
+            self._meters.park(stream)
+        except Exception as error:
+            logger.error("Stream %r cannot be read: %s", name, error)
+        return True
 
     def needs_upkeep(self) -> str | None:
         """A stream to pass to `tend`, if any."""
@@ -128,6 +144,7 @@ class StreamCache:
             self._paused_until = now + _RETRY_SECONDS
             if name not in self._streams:  # It cannot be loaded. Let the others have their turn.
                 self._unload(name)
+                self._meters.remove(name)
                 self._due[name] = now + 12 * _RETRY_SECONDS
 
     def save_all(self) -> None:
@@ -170,12 +187,24 @@ class StreamCache:
     def _commit(self, stream: Stream) -> None:
         if stream.commit(self._store):
             self._meters.store_healthy = True
+        while stream.expired:
+            version, limit = stream.expired.pop(0)
+            self._meters.expired_versions[limit] += 1
+            logger.warning(
+                "Stream %r: model_version %r has expired under %s = %s. Its results stay, and "
+                "what it learned is gone.",
+                stream.name,
+                version,
+                limit,
+                getattr(self._limits, limit),
+            )
 
     def _admit(self, stream: Stream) -> None:
         name = stream.name
         if name not in self._used:
             self._used[name] = time.time()
             self._meters.open(name)
+            self._unmeasured.pop(name, None)
             self._finalized.pop(name, None)
             self._measure(stream)
         self._streams[name] = stream
@@ -196,7 +225,7 @@ class StreamCache:
     def _must_leave(self, name: str, now: float) -> bool:
         if name not in self._used:
             return False
-        if self._used[name] + self._limits.idle_seconds <= now:
+        if self._store.durable and self._used[name] + self._limits.idle_seconds <= now:
             return True
         if len(self._used) == 1 or name != next(iter(self._used)):
             return False
@@ -206,9 +235,12 @@ class StreamCache:
         name = stream.name
         if self._store.durable:
             stream.save(self._store)
+            self._meters.park(stream)
         else:
             with self.changing(name):
+                stream.expired += [(version, "max_resident_bytes") for version in stream.models]
                 stream.reset()
+            self._meters.remove(name)
             self._finalized[name] = stream.span
         self._due[name] = stream.due
         self._unload(name)
@@ -217,7 +249,6 @@ class StreamCache:
     def _unload(self, name: str) -> None:
         for table in (self._streams, self._used, self._nbytes):
             table.pop(name, None)
-        self._meters.remove(name)
 
     @property
     def _finalized_bytes(self) -> int:

@@ -11,6 +11,7 @@ from streamcoco.errors import InputError
 from streamcoco.host.errors import code_of
 from streamcoco.host.settings import require_name
 from streamcoco.host.status import HostStatus, StreamEntry, StreamInfo
+from streamcoco.host.store import Backup
 from streamcoco.inputs.ids import read_ids
 from streamcoco.results import (
     Calibration,
@@ -34,6 +35,8 @@ class Target:
     model_version: str = ""
     classes: Sequence[ClassName] | None = None
     score_kind: str | None = None
+    # A model version last used before this Unix time gives up its name, if the call cannot fit it.
+    replaces_before: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,6 +108,10 @@ class Host(ABC):
         """Up to `limit` finalized items after the cursor. May fail with `CursorExpiredError`."""
         return self._call("results", stream, None, after, limit)
 
+    def backup(self, stream: str, after: int, limit: int) -> Future[Backup]:
+        """A stream's stored records: its state where `after` is 0, and a page of its results."""
+        return self._call("backup", stream, None, after, limit)
+
     def flush(self, stream: str) -> Future[int]:
         """Finalize all that is in the stream's windows, and return how many items that was."""
         return self._call("flush", stream, None)
@@ -131,7 +138,7 @@ class Host(ABC):
         return self._call("reset", stream, None)
 
     def delete(self, stream: str) -> Future[None]:
-        """Remove a stream and its results."""
+        """Remove a stream and its results, and erase them from the store's files."""
         return self._call("delete", stream, None)
 
     @abstractmethod

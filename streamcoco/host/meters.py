@@ -15,6 +15,7 @@ from streamcoco.host.stream import Stream
 from streamcoco.results import Result
 
 STAGES = ("queue", "engine", "store", "total")
+_VERSION_LIMITS = ("max_versions", "version_idle_seconds", "max_resident_bytes")
 _CHANGES = 20
 _CHANGES_PER_REFRESH = 4
 _RECENT_RESULTS = 64
@@ -102,10 +103,13 @@ class Meters:
         self._lock = threading.Lock()
         self._by_stream: dict[str, Meter] = {}
         self._snapshots: dict[str, StreamStatus] = {}
+        self._stored: dict[str, StreamStatus] = {}
         self._others = Meter()  # For calls to streams that are not in memory.
         self.store_failures = 0
         self.store_healthy = True
         self.dropped_results = 0
+        self.expired_versions = dict.fromkeys(_VERSION_LIMITS, 0)
+        self.started = time.time()
 
     def open(self, stream: str) -> None:
         with self._lock:
@@ -115,6 +119,15 @@ class Meters:
         with self._lock:
             self._by_stream.pop(stream, None)
             self._snapshots.pop(stream, None)
+            self._stored.pop(stream, None)
+
+    def park(self, stream: Stream) -> None:
+        """Keep the counts of a stream that rests in the store."""
+        status = Meter().status(stream, 0, durable=True)
+        with self._lock:
+            self._by_stream.pop(stream.name, None)
+            self._snapshots.pop(stream.name, None)
+            self._stored[stream.name] = status
 
     def meter(self, stream: str) -> Meter | None:
         return self._by_stream.get(stream)
@@ -122,6 +135,7 @@ class Meters:
     def publish(self, status: StreamStatus) -> None:
         with self._lock:
             self._snapshots[status.name] = status
+            self._stored.pop(status.name, None)
 
     def count_refusal(self, stream: str, code: str) -> None:
         with self._lock:
@@ -139,9 +153,12 @@ class Meters:
         with self._lock:
             return dict(self._others.refusals), self._others.fallbacks
 
-    def streams(self, depths: Mapping[str, tuple[int, int]]) -> tuple[StreamStatus, ...]:
+    def streams(
+        self, depths: Mapping[str, tuple[int, int]]
+    ) -> tuple[tuple[StreamStatus, ...], tuple[StreamStatus, ...]]:
+        """Those in memory, and those that rest in the store."""
         with self._lock:
-            return tuple(
+            resident = tuple(
                 replace(
                     status,
                     refusals=dict(self._by_stream[name].refusals),
@@ -151,3 +168,4 @@ class Meters:
                 )
                 for name, status in sorted(self._snapshots.items())
             )
+            return resident, tuple(self._stored.values())

@@ -45,10 +45,28 @@ def plain_labels(engine: Relabeler, labels: Any, count: int) -> Any:
     truths = engine.reader.truths(labels, count)
     if engine.config.multilabel:
         return truths
-    other = "?"
-    while other in engine.classes:
-        other += "?"
-    return [engine.classes[column] if column >= 0 else other for column in truths.tolist()]
+    given = list_of("labels", labels)
+    return [
+        engine.classes[column] if column >= 0 else _no_class(engine, label)
+        for column, label in zip(truths.tolist(), given, strict=True)
+    ]
+
+
+def fits(engine: Relabeler, request: Request) -> bool:
+    """Whether the request is of the model that the engine was made for."""
+    try:
+        layout = read_items(engine, request).layout
+    except (InputError, StreamMismatchError):
+        return False
+    return engine.layout in (None, layout)
+
+
+def _no_class(engine: Relabeler, label: Any) -> str:
+    """The label as text that still names no class."""
+    text = str(label)
+    while engine.reader.truths([text], 1)[0] >= 0:
+        text += "?"
+    return text
 
 
 def _require_columns(columns: Mapping[str, Any], allowed: frozenset[str]) -> None:

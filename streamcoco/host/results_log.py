@@ -1,22 +1,50 @@
 """A stream's finalized items, as chunks in the store and as pages for callers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from streamcoco.config import shown
 from streamcoco.engine import codec
 from streamcoco.errors import InputError
+from streamcoco.host.answers import Given
 from streamcoco.host.errors import CursorExpiredError
-from streamcoco.host.store import Chunk, Span, Store
-from streamcoco.results import Finalized, ResultsPage
+from streamcoco.host.settings import Settings
+from streamcoco.host.store import Amendment, Chunk, Span, Store
+from streamcoco.results import Finalized, Label, ResultsPage
 
 MAX_PAGE = 100_000
 _MAX_CURSOR = 2**62
-_COLUMNS = ("ids", "labels", "base_labels", "confidence", "changed")
+_FINALIZED = ("ids", "labels", "base_labels", "confidence", "changed")
+_GIVEN = {"served_labels": "served", "times": "time", "true_labels": "truth"}  # Since format 2.
+_PAGE = (*_FINALIZED, "served_labels", "times", "model_versions")
 
 
-def to_chunk(start: int, version: str, finalized: Finalized) -> Chunk:
-    columns = {name: getattr(finalized, name) for name in _COLUMNS}
+def to_chunk(start: int, version: str, finalized: Finalized, given: Sequence[Given]) -> Chunk:
+    columns = {name: getattr(finalized, name) for name in _FINALIZED}
+    columns |= {name: [getattr(each, key) for each in given] for name, key in _GIVEN.items()}
     return Chunk(start, start + len(finalized), codec.pack({"version": version, **columns}))
+
+
+def from_chunk(chunk: Chunk) -> dict[str, list[Any]]:
+    tree, count = codec.unpack(chunk.data), chunk.stop - chunk.start
+    columns = {"model_versions": [tree["version"]] * count}
+    for name in (*_FINALIZED, *_GIVEN):
+        values = tree.get(name, [None] * count)
+        columns[name] = values if isinstance(values, list) else values.tolist()
+    return columns
+
+
+def to_amendment(
+    cursor: int, version: str, ids: Sequence[str], truths: Sequence[Label | None]
+) -> Amendment:
+    """In place of a true label, None says that the model's own label was served."""
+    return Amendment(cursor, codec.pack([version, ids, truths]))
+
+
+def from_amendment(amendment: Amendment) -> list[tuple[str, str, Label | None]]:
+    """The model version, id and true label of each item."""
+    version, ids, truths = codec.unpack(amendment.data)
+    return [(version, item, truth) for item, truth in zip(ids, truths, strict=True)]
 
 
 def oldest_cursor(span: Span, max_results: int) -> int:
@@ -24,31 +52,36 @@ def oldest_cursor(span: Span, max_results: int) -> int:
     return max(span.start, span.stop - max_results)
 
 
-def read_page(store: Store, stream: str, after: int, limit: int, max_results: int) -> ResultsPage:
+def read_page(store: Store, stream: str, after: int, limit: int, settings: Settings) -> ResultsPage:
     if type(after) is not int or not 0 <= after <= _MAX_CURSOR:
         raise InputError(f"after must be 0 or the `next` of an earlier page, not {shown(after)}.")
     if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
         raise InputError(f"limit must be from 1 to {MAX_PAGE:,}, not {shown(limit)}.")
-    page = store.read(stream, after, limit)
+    first, max_results = settings.first_cursor, settings.limits.max_results
+    start = after - first if after else 0
+    page = store.read(stream, max(start, 0), limit)
     oldest = oldest_cursor(page.span, max_results)
-    if after < oldest:
+    if first and not 0 <= start <= page.span.stop:
         raise CursorExpiredError(
-            f"after: the results from {after} to {oldest} were dropped, as a stream keeps "
-            f"max_results = {max_results:,}. Go on from {oldest}, and read more often.",
-            oldest,
+            f"after: cursor {after} is not of this stream in this run of the server, which keeps "
+            f"no state. The results that followed it are gone. Go on from {first + oldest}.",
+            first + oldest,
         )
-    if after > page.span.stop:
+    if start < oldest:
+        raise CursorExpiredError(
+            f"after: the results from {after} to {first + oldest} were dropped, as a stream keeps "
+            f"max_results = {max_results:,}. Go on from {first + oldest}, and read more often.",
+            first + oldest,
+        )
+    if start > page.span.stop:
         raise InputError(
             f"after: cursor {after} is past the stream's newest, {page.span.stop}. If the stream "
-            "was deleted or its server kept no state, start again from 0."
+            "was deleted or restored from a backup, start again from 0."
         )
-    columns: dict[str, list[Any]] = {name: [] for name in _COLUMNS}
-    versions: list[str] = []
+    columns: dict[str, list[Any]] = {name: [] for name in _PAGE}
     for chunk in page.chunks:
-        tree = codec.unpack(chunk.data)
-        rows = slice(max(after - chunk.start, 0), after + limit - chunk.start)
+        values = from_chunk(chunk)
+        rows = slice(max(start - chunk.start, 0), start + limit - chunk.start)
         for name, column in columns.items():
-            values = tree[name][rows]
-            column.extend(values.tolist() if hasattr(values, "tolist") else values)
-        versions.extend([tree["version"]] * (len(columns["ids"]) - len(versions)))
-    return ResultsPage(**columns, model_versions=versions, next=after + len(versions))
+            column.extend(values[name][rows])
+    return ResultsPage(**columns, next=first + start + len(columns["ids"]))

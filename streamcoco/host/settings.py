@@ -1,9 +1,10 @@
 """A host's settings, and the TOML file that holds them."""
 
 import re
+import secrets
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -38,7 +39,7 @@ class Limits:
     max_queue_bytes: int = 256 * MIB  # Over all streams.
     max_resident_bytes: int = 2048 * MIB  # Past it, the least recently used streams leave memory.
     max_results: int = 1_000_000  # Finalized items kept for each stream.
-    idle_seconds: float = 3600.0  # A stream without calls for this long leaves memory.
+    idle_seconds: float = 3600.0  # After this long without calls, a stream rests in the store.
     version_idle_seconds: float = 86_400.0  # A replaced model version expires after this long.
 
     def __post_init__(self) -> None:
@@ -70,6 +71,7 @@ class Settings:
     defaults: StreamSettings = field(default_factory=StreamSettings)  # For unlisted streams.
     streams: Mapping[str, StreamSettings] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
+    first_cursor: int = 0  # Added to every cursor that callers see.
 
     def __post_init__(self) -> None:
         for name, stream in self.streams.items():
@@ -81,6 +83,11 @@ class Settings:
 
     def for_stream(self, name: str) -> StreamSettings:
         return self.streams.get(name, self.defaults)
+
+    def for_one_run(self) -> "Settings":
+        """With cursors that no other run has, for a server that keeps no state."""
+        # JavaScript reads whole numbers exactly up to 2**53.
+        return replace(self, first_cursor=2**40 + secrets.randbelow(2**52))
 
 
 def load_settings(path: str | PathLike[str]) -> Settings:

@@ -1,9 +1,10 @@
-"""The store, as one SQLite file or in memory. docs/architecture.md describes the format."""
+"""The store, as one SQLite file or in memory."""
 
 import errno
+import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -16,32 +17,18 @@ from streamcoco.host.errors import (
     StoreLockedError,
     StoreVersionError,
 )
-from streamcoco.host.store import Chunk, Drop, Entry, Page, Saved, Snapshot, Span, Write
+from streamcoco.host.folders import FILE_NAME, keep_out_of_bentos
+from streamcoco.host.sqlite_schema import APPLICATION_ID, FORMAT_VERSION, upgrade
+from streamcoco.host.sqlite_wal import WriteAheadLog
+from streamcoco.host.store import Amendment, Chunk, Drop, Entry, Page, Saved, Snapshot, Span, Write
 
-FILE_NAME = "streamcoco.sqlite"
-FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"COCO")
+logger = logging.getLogger("streamcoco.host")
+
+_PAGE_BYTES = 2**14
+_CHECKPOINT_BYTES = 2**24
 _PART_BYTES = 2**26  # SQLite refuses a value of over 1 GB, which a snapshot can be.
 _LOCK_WAIT_SECONDS = 3.0  # A killed server's worker takes a moment to follow it.
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE streams (name TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE windows (
-    stream TEXT, version TEXT, created REAL, saved REAL, used REAL, due REAL,
-    PRIMARY KEY (stream, version)
-) WITHOUT ROWID;
-CREATE TABLE snapshots (stream TEXT, version TEXT, checksum BLOB, data BLOB);
-CREATE INDEX snapshots_by_window ON snapshots (stream, version);
-CREATE TABLE journal (stream TEXT, version TEXT, used REAL, checksum BLOB, data BLOB);
-CREATE INDEX journal_by_window ON journal (stream, version);
-CREATE TABLE results (stream TEXT, start INTEGER, stop INTEGER, checksum BLOB, data BLOB);
-CREATE UNIQUE INDEX results_by_cursor ON results (stream, stop);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-_WINDOW_TABLES = ("windows", "snapshots", "journal")
+_WINDOW_TABLES = ("windows", "snapshots", "answers", "journal")
 
 
 def check_store(folder: str | PathLike[str]) -> None:
@@ -55,9 +42,11 @@ class SqliteStore:
     def __init__(self, folder: str | PathLike[str] | None = None) -> None:
         self.durable = folder is not None
         self._path = ":memory:" if folder is None else str(Path(folder, FILE_NAME).absolute())
+        self._log = WriteAheadLog(Path(self._path)) if self.durable else None
+        self._logged_bytes = 0  # About how much the log has gained since its last checkpoint.
         with self._errors():
-            if folder is not None:
-                Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self._log is not None:
+                self._prepare(Path(self._path), self._log)
             self._db = sqlite3.connect(self._path, _LOCK_WAIT_SECONDS, check_same_thread=False)
             try:
                 self._open()
@@ -65,11 +54,23 @@ class SqliteStore:
                 self._db.close()
                 raise
 
+    def _prepare(self, file: Path, log: WriteAheadLog) -> None:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        keep_out_of_bentos(file.parent)
+        if log.is_foreign():
+            raise StoreDamagedError(
+                f"The store {file} was emptied or replaced, and {log.path.name} beside it holds "
+                "the last commits of the earlier file. Put that file back, or restore the backup "
+                "into an empty folder. Nothing was removed."
+            )
+        with suppress(FileExistsError):
+            file.touch(0o600, exist_ok=False)  # SQLite gives its log the same mode.
+
     def _open(self) -> None:
         db = self._db
         # The lock is kept until the process closes the file or dies, so it is never stale.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        db.execute("PRAGMA page_size = 16384")
+        db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         db.executescript("BEGIN EXCLUSIVE; ROLLBACK;")
         is_new = not self._value("SELECT count(*) FROM sqlite_master")
         if not is_new:
@@ -79,11 +80,14 @@ class SqliteStore:
         db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone stops at the disk's cache.
         db.execute("PRAGMA secure_delete = OFF")  # Some builds would write each freed page again.
         db.execute(f"PRAGMA journal_size_limit = {_PART_BYTES}")
-        if is_new:
-            db.executescript(_SCHEMA)
+        # A backstop: `_checkpoint` should come first.
+        db.execute(f"PRAGMA wal_autocheckpoint = {4 * _CHECKPOINT_BYTES // _PAGE_BYTES}")
+        upgrade(db, 0 if is_new else self._value("PRAGMA user_version"))
+        self._erase()
+        self._checkpoint()
 
     def _check(self) -> None:
-        if self._value("PRAGMA application_id") != _APPLICATION_ID:
+        if self._value("PRAGMA application_id") != APPLICATION_ID:
             raise self._damaged("it is not a streamcoco store")
         version = self._value("PRAGMA user_version")
         if version > FORMAT_VERSION:
@@ -112,7 +116,9 @@ class SqliteStore:
                 (stream,),
             ).fetchall()
             snapshots = [
-                Snapshot(version, self._snapshot(stream, version), *times)
+                Snapshot(version, self._joined("snapshots", stream, version), *times)._replace(
+                    answers=self._joined("answers", stream, version)
+                )
                 for version, *times in windows
             ]
             rows = self._db.execute(
@@ -124,9 +130,9 @@ class SqliteStore:
             nbytes = self._value("SELECT total(length(data)) FROM results WHERE stream = ?", stream)
             return Saved(snapshots, journal, self._span(stream)._replace(nbytes=nbytes))
 
-    def _snapshot(self, stream: str, version: str) -> bytes:
+    def _joined(self, table: str, stream: str, version: str) -> bytes:
         parts = self._db.execute(
-            "SELECT checksum, data FROM snapshots WHERE stream = ? AND version = ? ORDER BY rowid",
+            f"SELECT checksum, data FROM {table} WHERE stream = ? AND version = ? ORDER BY rowid",
             (stream, version),
         )
         return b"".join(self._verified(stream, *part) for part in parts)
@@ -136,13 +142,20 @@ class SqliteStore:
             db.execute("INSERT OR IGNORE INTO streams VALUES (?)", (stream,))
             for write in writes:
                 self._write(stream, write)
-            if not oldest:
-                return 0
-            expired = "FROM results WHERE stream = ? AND stop <= ?"
-            nbytes = self._value(f"SELECT total(length(data)) {expired}", stream, oldest)
-            if nbytes:
-                db.execute(f"DELETE {expired}", (stream, oldest))
-            return nbytes
+            nbytes = self._drop_results(stream, oldest) if oldest else 0
+        if self._logged_bytes > _CHECKPOINT_BYTES:
+            self._checkpoint()
+        return nbytes
+
+    def _drop_results(self, stream: str, oldest: int) -> int:
+        expired = "FROM results WHERE stream = ? AND stop <= ?"
+        nbytes = self._value(f"SELECT total(length(data)) {expired}", stream, oldest)
+        if nbytes:
+            self._db.execute(f"DELETE {expired}", (stream, oldest))
+            self._db.execute(
+                "DELETE FROM amendments WHERE stream = ? AND cursor <= ?", (stream, oldest)
+            )
+        return nbytes
 
     def _write(self, stream: str, write: Write) -> None:
         match write:
@@ -150,21 +163,25 @@ class SqliteStore:
                 self._insert("journal", (stream, version, used), data)
             case Chunk(start, stop, data):
                 self._insert("results", (stream, start, stop), data)
+            case Amendment(cursor, data):
+                self._insert("amendments", (stream, cursor), data)
             case Drop(version):
                 for table in _WINDOW_TABLES:
                     self._db.execute(
                         f"DELETE FROM {table} WHERE stream = ? AND version = ?", (stream, version)
                     )
-            case Snapshot(version, data, created, saved, used, due):
+            case Snapshot(version, data, created, saved, used, due, answers):
                 self._write(stream, Drop(version))
                 self._db.execute(
                     "INSERT INTO windows VALUES (?, ?, ?, ?, ?, ?)",
                     (stream, version, created, saved, used, due),
                 )
-                for start in range(0, len(data), _PART_BYTES):
-                    self._insert("snapshots", (stream, version), data[start : start + _PART_BYTES])
+                for table, whole in (("snapshots", data), ("answers", answers)):
+                    for start in range(0, len(whole), _PART_BYTES):
+                        self._insert(table, (stream, version), whole[start : start + _PART_BYTES])
 
     def _insert(self, table: str, keys: tuple[object, ...], data: bytes) -> None:
+        self._logged_bytes += len(data) + 3 * _PAGE_BYTES  # With the pages that lead to it.
         self._db.execute(
             f"INSERT INTO {table} VALUES ({'?, ' * len(keys)}?, ?)",
             (*keys, xxh3_64_digest(data), data),
@@ -185,6 +202,15 @@ class SqliteStore:
             rows.close()
             return Page(self._span(stream), chunks)
 
+    def amendments(self, stream: str, after: int, until: int) -> list[Amendment]:
+        with self._errors():
+            rows = self._db.execute(
+                "SELECT cursor, checksum, data FROM amendments "
+                "WHERE stream = ? AND cursor > ? AND cursor <= ? ORDER BY cursor, rowid",
+                (stream, after, until),
+            )
+            return [Amendment(row[0], self._verified(stream, *row[1:])) for row in rows]
+
     def _span(self, stream: str) -> Span:
         first = "SELECT start FROM results WHERE stream = ? ORDER BY stop LIMIT 1"
         last = "SELECT max(stop) FROM results WHERE stream = ?"
@@ -193,11 +219,41 @@ class SqliteStore:
     def delete(self, stream: str) -> None:
         with self._errors(), self._db as db:
             db.execute("DELETE FROM streams WHERE name = ?", (stream,))
-            for table in (*_WINDOW_TABLES, "results"):
+            for table in (*_WINDOW_TABLES, "results", "amendments"):
                 db.execute(f"DELETE FROM {table} WHERE stream = ?", (stream,))
+            db.execute("UPDATE store SET must_erase = 1")
+        self._erase()
 
     def close(self) -> None:
+        if self._log is not None:
+            self._erase()
+            self._log.release()
+            self._log = None
         self._db.close()
+
+    def _erase(self) -> None:
+        """Write the file anew without what was deleted. `secure_delete` misses moved rows."""
+        try:
+            if self._log is None or not self._value("SELECT must_erase FROM store"):
+                return
+            self._log.release()
+            self._db.execute("VACUUM")
+            self._log.checkpoint(self._db, "TRUNCATE")
+            with self._db as db:
+                db.execute("UPDATE store SET must_erase = 0")
+        except (sqlite3.Error, OSError) as error:
+            logger.error(
+                "Deleted records are still in %s: %s. Erasing them needs free space for two more "
+                "copies of it, and is tried again at the next delete, stop and start.",
+                self._path,
+                error,
+            )
+
+    def _checkpoint(self) -> None:
+        self._logged_bytes = 0
+        if self._log is not None:
+            with suppress(sqlite3.Error, OSError):  # On a full disk, the commits stay in the log.
+                self._log.checkpoint(self._db)
 
     def _value(self, query: str, *parameters: object) -> int:
         """The one number that a query gives, or 0 when it gives none."""

@@ -53,10 +53,13 @@ class StreamStatus:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HostStatus:
     streams: tuple[StreamStatus, ...]  # Those in memory, by name.
-    known_streams: int  # Also those that rest in the store.
+    stored: tuple[StreamStatus, ...]  # The others, as they were last seen. Some may be missing.
+    known_streams: int
     refusals: Mapping[str, int]  # By error code: those that belong to no stream in memory.
     fallbacks: int  # Likewise.
     dropped_results: int  # Of streams that were finalized without a store, then forgotten.
+    expired_versions: Mapping[str, int]  # By the limit that ended them.
+    started: float  # Unix seconds at which these counts began.
     queued_calls: int
     queued_bytes: int
     durable: bool  # There is a store.

@@ -14,6 +14,7 @@ class Snapshot(NamedTuple):
     saved: float
     used: float  # When it last got items.
     due: float | None  # When it must be flushed or expired, even if no call comes.
+    answers: bytes = b""  # What was served for the items in its window.
 
 
 class Entry(NamedTuple):
@@ -38,7 +39,14 @@ class Chunk(NamedTuple):
     data: bytes
 
 
-Write = Snapshot | Entry | Drop | Chunk
+class Amendment(NamedTuple):
+    """News of items that were finalized before `cursor`: true labels, or a fallback."""
+
+    cursor: int
+    data: bytes
+
+
+Write = Snapshot | Entry | Drop | Chunk | Amendment
 
 
 class Span(NamedTuple):
@@ -64,6 +72,15 @@ class Saved:
     span: Span
 
 
+@dataclass(frozen=True, slots=True)
+class Backup:
+    """Part of a copy of one stream. The first part fixes the moment that the copy shows."""
+
+    saved: Saved | None  # In the first part only.
+    chunks: list[Chunk]
+    amendments: list[Amendment]
+
+
 class Store(Protocol):
     """Used by one thread at a time. Every method may raise a `StoreError`."""
 
@@ -79,12 +96,17 @@ class Store(Protocol):
     def commit(self, stream: str, writes: Sequence[Write], oldest: int) -> int:
         """Apply all of `writes` or none, creating the stream if need be.
 
-        Also drops the chunks that end at or before the cursor `oldest`, and returns their bytes.
+        Also drops the chunks that end at or before the cursor `oldest`, with the amendments up to
+        it, and returns the chunks' bytes.
         """
 
     def read(self, stream: str, after: int, limit: int) -> Page:
         """The chunks that hold the `limit` results after a cursor."""
 
-    def delete(self, stream: str) -> None: ...
+    def amendments(self, stream: str, after: int, until: int) -> list[Amendment]:
+        """Those with a cursor above `after` and up to `until`, in the order of writing."""
+
+    def delete(self, stream: str) -> None:
+        """Remove a stream, and leave none of its bytes in the store's files."""
 
     def close(self) -> None: ...

@@ -4,6 +4,7 @@ A method changes the engines and notes what the store must learn. `commit` then 
 once. If anything fails in between, the stream is thrown away and loaded from the store again.
 """
 
+import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -15,15 +16,19 @@ from streamcoco.core.batch import Batch
 from streamcoco.errors import InputError
 from streamcoco.host.errors import HostError, StoreDamagedError
 from streamcoco.host.interface import Answer, Request, Target
-from streamcoco.host.requests import plain_labels, read_items, read_rows
-from streamcoco.host.results_log import oldest_cursor, to_chunk
+from streamcoco.host.requests import fits, plain_labels, read_items, read_rows
+from streamcoco.host.results_log import oldest_cursor, to_amendment, to_chunk
 from streamcoco.host.settings import Limits, StreamSettings
 from streamcoco.host.status import StreamInfo, VersionInfo
 from streamcoco.host.store import Drop, Saved, Snapshot, Span, Store, Write
-from streamcoco.host.version import ModelVersion
+from streamcoco.host.version import SET_ASIDE, ModelVersion
 from streamcoco.inputs.ids import read_ids
 from streamcoco.relabeler import Relabeler
 from streamcoco.results import Calibration, Explanation, FeedbackResult, Finalized
+
+logger = logging.getLogger("streamcoco.host")
+
+_MOMENT = 0.001
 
 Refusal = InputError | HostError
 
@@ -34,10 +39,11 @@ class Stream:
         self.models: dict[str, ModelVersion] = {}
         self.span = Span()
         self.writes: list[Write] = []
+        self.expired: list[tuple[str, str]] = []  # Each version, and the limit that ended it.
         self._settings = settings
         self._limits = limits
 
-    def restore(self, saved: Saved) -> None:
+    def restore(self, saved: Saved, *, follow_settings: bool = True) -> None:
         self.span = saved.span
         for snapshot in saved.snapshots:
             journal = (entry for entry in saved.journal if entry.version == snapshot.version)
@@ -48,23 +54,26 @@ class Stream:
                     f"Stream {self.name!r} cannot be restored: {error} It was left as it is. "
                     "Restore the folder from a backup, or delete the stream."
                 ) from error
-            if model.engine.config.shadow != self._settings.config.shadow:
+            if follow_settings and model.engine.config.shadow != self._settings.config.shadow:
                 self._apply(model, "shadow", self._settings.config.shadow)
 
     def relabel(self, requests: Sequence[Request]) -> list[Answer | Refusal]:
         """Answer requests for one model version in one step. Each is refused alone."""
         outcomes: list[Answer | Refusal] = []
         for row, request in enumerate(requests):
-            model = self.models.get(request.target.model_version)
-            if model is not None:
-                return outcomes + self._step(model, requests[row:])
-            # Only a request that is answered may decide a new model version's classes.
             try:
-                model = self._new_model(request.target)
+                if request.target.replaces_before is not None:
+                    self._make_way(request, request.target.replaces_before)
+                model = self.models.get(request.target.model_version)
+                # Only a request that is answered may decide a new model version's classes.
+                is_new = model is None
+                model = model or self._new_model(request.target)
             except InputError as error:
                 outcomes.append(error)
-            else:
-                outcomes += self._step(model, [request])
+                continue
+            if not is_new:
+                return outcomes + self._step(model, requests[row:])
+            outcomes += self._step(model, [request])
         return outcomes
 
     def _step(self, model: ModelVersion, requests: Sequence[Request]) -> list[Answer | Refusal]:
@@ -84,6 +93,7 @@ class Stream:
                     outcomes[row] = Answer(result=outcome, classes=model.engine.classes)
                     self._use(model)
             if step.record is not None:
+                model.note_answers(step.record)
                 self._journal(model, "step", step.record)
             self._keep(model, step.finalized)
         return [outcomes[row] for row in range(len(requests))]
@@ -116,13 +126,17 @@ class Stream:
             for model in knowing:
                 routes.setdefault((model, model is knowing[0]), []).append(row)
         matched = repeated = 0
+        no_class: dict[str, None] = {}
         for (model, reports), rows in routes.items():
             whole = truths[model]
             part = [whole[row] for row in rows] if isinstance(whole, list) else whole[rows]
             report = self._apply(model, "feedback", [ids[row] for row in rows], part, kind)
             if reports:
                 matched, repeated = matched + report.matched, repeated + report.repeated
-        return FeedbackResult(matched=matched, repeated=repeated, unknown=unknown)
+                no_class |= dict.fromkeys(report.unknown_classes)
+        return FeedbackResult(
+            matched=matched, repeated=repeated, unknown=unknown, unknown_classes=tuple(no_class)
+        )
 
     def mark_fallback(self, version: str, ids: Sequence[str]) -> list[str]:
         """Returns the ids that the model version has not seen."""
@@ -137,7 +151,7 @@ class Stream:
         knowing = (model for model in models if model.engine.knows(item))
         return next(knowing, models[0]).engine.explain(item)
 
-    def describe(self) -> StreamInfo:
+    def describe(self, first_cursor: int) -> StreamInfo:
         return StreamInfo(
             name=self.name,
             versions=tuple(
@@ -149,8 +163,8 @@ class Stream:
                 )
                 for model in self._newest_first()
             ),
-            oldest_cursor=self.oldest_cursor,
-            newest_cursor=self.span.stop,
+            oldest_cursor=first_cursor + self.oldest_cursor,
+            newest_cursor=first_cursor + self.span.stop,
         )
 
     def flush(self) -> int:
@@ -164,6 +178,7 @@ class Stream:
         for model in list(self.models.values()):
             if self._expiry(model) <= now:
                 self._retire(model)
+                self.expired.append((model.name, "version_idle_seconds"))
             elif model.flush_time <= now:
                 self._flush(model)
 
@@ -210,6 +225,38 @@ class Stream:
         stored = self.span.nbytes + sum(w.snapshot_bytes + w.journal_bytes for w in models)
         return sum(model.engine.nbytes for model in models) + (stored if with_store else 0)
 
+    def _make_way(self, request: Request, before: float) -> None:
+        """Set aside the window of an earlier run's model, or bring one back that fits again."""
+        name = request.target.model_version
+        earlier = [w for w in self._newest_first() if w.given_name == name and w.used < before]
+        current = self.models.get(name)
+        if current is None or not earlier:
+            return
+        fitting = [
+            model
+            for model in dict.fromkeys([current, *earlier])
+            if model.engine.config.multilabel == self._settings.config.multilabel
+            and fits(model.engine, request)
+        ]
+        if current in fitting or not (fitting or current in earlier):
+            return
+        read_items(self._new_model(request.target).engine, request)  # A bad call replaces nothing.
+        self._rename(current, f"{name}{SET_ASIDE}{time.time():.6f})")
+        current.used = max(current.used, before - _MOMENT)  # It expires as from this run.
+        logger.warning(
+            "Stream %r: the model's classes or inputs have changed, so it gets another window. "
+            "The earlier one still takes feedback, as model_version %r.",
+            self.name,
+            current.name,
+        )
+        if fitting:
+            self._rename(fitting[0], name)
+
+    def _rename(self, model: ModelVersion, name: str) -> None:
+        self.writes.append(Drop(model.name))
+        self.models[name] = self.models.pop(model.name)
+        model.name, model.saved = name, None
+
     def _new_model(self, target: Target) -> ModelVersion:
         classes, config = self._settings.classes, self._settings.config
         for latest in self._newest_first()[:1]:
@@ -230,6 +277,7 @@ class Stream:
         if model.name not in self.models:
             for oldest in self._newest_first()[self._limits.max_versions - 1 :]:
                 self._retire(oldest)
+                self.expired.append((oldest.name, "max_versions"))
             self.models[model.name] = model
 
     def _newest_first(self, version: str | None = None) -> list[ModelVersion]:
@@ -260,7 +308,23 @@ class Stream:
     def _apply(self, model: ModelVersion, name: str, *arguments: Any) -> Any:
         outcome = model.apply(name, arguments)
         self._journal(model, name, *arguments)
+        if name == "feedback":
+            self._amend(model, arguments[0], model.label_names(arguments[1]))
+        elif name == "fallback":
+            self._amend(model, arguments[0], [None] * len(arguments[0]))
         return outcome
+
+    def _amend(self, model: ModelVersion, ids: Sequence[str], truths: Sequence[Any]) -> None:
+        """Results never change, so news of finalized items is stored beside them."""
+        late = {
+            item: truth
+            for item, truth in zip(ids, truths, strict=True)
+            if item not in model.answers and model.engine.knows(item)
+        }
+        if late:
+            self.writes.append(
+                to_amendment(self.span.stop, model.given_name, [*late], [*late.values()])
+            )
 
     def _journal(self, model: ModelVersion, name: str, *arguments: Any) -> None:
         if model.saved is not None:  # A new model version is stored whole.
@@ -268,6 +332,7 @@ class Stream:
 
     def _keep(self, model: ModelVersion, finalized: Finalized) -> None:
         if len(finalized):
-            chunk = to_chunk(self.span.stop, model.name, finalized)
+            given = model.answers.take(finalized.ids)
+            chunk = to_chunk(self.span.stop, model.given_name, finalized, given)
             self.writes.append(chunk)
             self.span = Span(self.span.start, chunk.stop, self.span.nbytes + len(chunk.data))

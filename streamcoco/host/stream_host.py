@@ -23,14 +23,20 @@ class StreamHost(Host):
     """A `Host` with one writer thread.
 
     `state` is the folder that keeps the streams across restarts, or a store that is already
-    open. With it, this process's BLAS runs on one thread until `close`, because a matrix product's
-    last bits depend on the thread count, and a restarted stream must answer as it would have.
-    Raises a `StoreError` when the folder is in use, damaged or from a newer version.
+    open. Raises a `StoreError` when the folder is in use, damaged or from a newer version.
+
+    `one_blas_thread` holds the whole process's BLAS to one thread until `close`. A matrix
+    product's last bits depend on the thread count, so only then is a restart exact on any machine.
     """
 
     def __init__(
-        self, settings: Settings | None = None, state: str | PathLike[str] | Store | None = None
+        self,
+        settings: Settings | None = None,
+        state: str | PathLike[str] | Store | None = None,
+        *,
+        one_blas_thread: bool = False,
     ) -> None:
+        self._one_blas_thread = one_blas_thread
         settings = settings or Settings()
         is_folder = state is None or isinstance(state, str | PathLike)
         self._store: Store = SqliteStore(state) if is_folder else state  # type: ignore
@@ -58,8 +64,12 @@ class StreamHost(Host):
         self._writer.publish_if_idle()
         depths = self._queue.depths()
         refusals, fallbacks = self._meters.others()
+        resident, stored = self._meters.streams(depths)
         return HostStatus(
-            streams=self._meters.streams(depths),
+            streams=resident,
+            stored=stored,
+            expired_versions=dict(self._meters.expired_versions),
+            started=self._meters.started,
             known_streams=len(self._writer.cache),
             refusals=refusals,
             fallbacks=fallbacks,
@@ -79,7 +89,7 @@ class StreamHost(Host):
     def _run(self) -> None:
         try:
             # Some BLAS builds keep the limit for each thread, so the writer sets it itself.
-            with threadpool_limits(1, user_api="blas") if self._store.durable else nullcontext():
+            with threadpool_limits(1, user_api="blas") if self._one_blas_thread else nullcontext():
                 self._writer.run()
         finally:
             self._queue.abandon()

@@ -7,8 +7,11 @@ from typing import Any
 
 from streamcoco.core.batch import Batch
 from streamcoco.engine import codec
+from streamcoco.engine.policy import named
+from streamcoco.host.answers import OpenAnswers
 from streamcoco.host.store import Entry, Snapshot
 from streamcoco.relabeler import Relabeler, Step
+from streamcoco.results import Label
 
 # The names in the journal, which never change, and the engine's methods that apply them again.
 _METHODS = {
@@ -28,11 +31,14 @@ _MIN_REPLAY_SECONDS = 5.0
 _REPLAY_SECONDS_RATIO = 50
 _MAX_SNAPSHOT_AGE = 300.0
 
+SET_ASIDE = " (replaced "  # Joins a name to a time, when another model has taken the name over.
+
 
 class ModelVersion:
     def __init__(self, name: str, engine: Relabeler) -> None:
         self.name = name
         self.engine = engine
+        self.answers = OpenAnswers()
         self.created = self.used = time.time()
         self.saved: float | None = None  # None until the store has it.
         self.snapshot_bytes = 0
@@ -45,12 +51,22 @@ class ModelVersion:
         model = cls(snapshot.version, Relabeler.from_bytes(snapshot.data))
         model.created, model.used = snapshot.created, snapshot.used
         model.note_snapshot(snapshot, seconds=0.0)
+        model.answers = OpenAnswers(snapshot.answers)
+        if not snapshot.answers:  # Format 1.
+            unknown = [None] * len(model.engine)
+            model.answers.add(model.engine.peek().ids, None, unknown, unknown)
         for entry in journal:
             name, arguments = codec.unpack(entry.data)
-            model.apply(name, arguments)
             model.used = entry.used
+            model.apply(name, arguments)
+            model.answers.keep_newest(len(model.engine))
             model.journal_bytes += len(entry.data)
         return model
+
+    @property
+    def given_name(self) -> str:
+        """The model version that its callers sent."""
+        return self.name.partition(SET_ASIDE)[0]
 
     def step(self, batches: Sequence[Batch]) -> Step:
         start = time.perf_counter()
@@ -62,7 +78,21 @@ class ModelVersion:
         start = time.perf_counter()
         outcome = getattr(self.engine, _METHODS[name])(*arguments)
         self.replay_seconds += time.perf_counter() - start
+        if name == "step":
+            self.note_answers(*arguments)
+        elif name == "feedback":
+            self.answers.teach(arguments[0], self.label_names(arguments[1]))
+        elif name == "fallback":
+            self.answers.fall_back(*arguments)
         return outcome
+
+    def note_answers(self, record: Any) -> None:
+        """Call once `used` is the time of the step."""
+        served, base = (self.label_names(record["answers"][key]) for key in ("served", "base"))
+        self.answers.add(record["batch"].ids, self.used, served, base)
+
+    def label_names(self, labels: Any) -> list[Label]:
+        return labels if isinstance(labels, list) else named(self.engine.classes, labels)
 
     def entry(self, name: str, arguments: Sequence[Any]) -> Entry:
         data = codec.pack([name, list(arguments)])
@@ -72,7 +102,8 @@ class ModelVersion:
     def snapshot(self, due: float) -> Snapshot:
         data = self.engine.to_bytes()
         when = None if due == math.inf else due
-        return Snapshot(self.name, data, self.created, time.time(), self.used, when)
+        answers = self.answers.to_bytes()
+        return Snapshot(self.name, data, self.created, time.time(), self.used, when, answers)
 
     def note_snapshot(self, snapshot: Snapshot, seconds: float) -> None:
         """The store now has this snapshot, and an empty journal."""

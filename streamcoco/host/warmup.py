@@ -32,7 +32,8 @@ def warm_up() -> None:
         inputs = {"scores": scores, "features": scores, "side_features": scores, "ovo": scores}
         labels = [[label] if multilabel else label for label in truth.tolist()]
         relabeler.calibrate(labels=labels, **inputs)
-        ids = relabeler.push(**inputs, timestamps=np.arange(count), links=[["auto-0"]] * count).ids
+        ids = [f"i{row}" for row in range(count)]
+        relabeler.push(**inputs, ids=ids, timestamps=np.arange(count), links=[ids[:1]] * count)
         relabeler.feedback(ids, labels)
         relabeler.push(**{name: column[:1] for name, column in inputs.items()})
         relabeler.explain(ids[-1])

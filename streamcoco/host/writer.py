@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamcoco.errors import InputError
+from streamcoco.host.backup import read_backup
 from streamcoco.host.cache import StreamCache
 from streamcoco.host.calls import Call, CallQueue, settle
 from streamcoco.host.errors import EngineError, HostError, StoreError, UnknownStreamError, code_of
@@ -19,7 +20,8 @@ from streamcoco.host.interface import Answer
 from streamcoco.host.meters import Meters
 from streamcoco.host.results_log import read_page
 from streamcoco.host.settings import Settings
-from streamcoco.host.store import Store
+from streamcoco.host.status import StreamInfo
+from streamcoco.host.store import Backup, Store
 from streamcoco.host.stream import Stream
 from streamcoco.results import ResultsPage
 
@@ -34,7 +36,7 @@ _MAX_EARLY_FALLBACKS = 100_000
 class Writer:
     def __init__(self, settings: Settings, store: Store, queue: CallQueue, meters: Meters) -> None:
         self.cache = StreamCache(settings, store, meters)
-        self._limits = settings.limits
+        self._settings = settings
         self._store = store
         self._queue = queue
         self._meters = meters
@@ -55,7 +57,7 @@ class Writer:
                 self._turn(calls)
             elif closed:
                 break
-            behind = self._upkeep()
+            behind = self._upkeep() or (not calls and self.cache.measure_one())
         with self._changing:
             self.cache.save_all()
 
@@ -120,6 +122,8 @@ class Writer:
         handlers: dict[str, Callable[..., Any]] = {
             "streams": lambda _: self.cache.entries(),
             "results": self._results,
+            "backup": self._backup,
+            "describe": self._describe,
             "mark_fallback": self._mark_fallback,
             "delete": self.cache.delete,
         }
@@ -132,7 +136,15 @@ class Writer:
 
     def _results(self, name: str, after: int, limit: int) -> ResultsPage:
         self.cache.require(name)
-        return read_page(self._store, name, after, limit, self._limits.max_results)
+        return read_page(self._store, name, after, limit, self._settings)
+
+    def _backup(self, name: str, after: int, limit: int) -> Backup:
+        self.cache.require(name)
+        return read_backup(self._store, name, after, limit)
+
+    def _describe(self, name: str) -> StreamInfo:
+        with self.cache.changing(name) as stream:
+            return stream.describe(self._settings.first_cursor)
 
     def _mark_fallback(self, name: str, version: str, ids: Sequence[str]) -> None:
         unseen, failure = ids, None
@@ -166,7 +178,7 @@ class Writer:
             return
         meter.requests[first.name] += len(calls)
         # Polling for results must not keep an idle stream in memory.
-        self.cache.touch(first.stream, used=first.name != "results")
+        self.cache.touch(first.stream, used=first.name not in ("results", "backup"))
         engine, store = self._engine_done - started, time.perf_counter() - self._engine_done
         for call, outcome in zip(calls, outcomes, strict=True):
             if isinstance(outcome, Answer):

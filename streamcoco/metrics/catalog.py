@@ -88,6 +88,11 @@ ENGINE: tuple[Measured[Stats], ...] = (
         label="reason",
     ),
     Measured(
+        "streamcoco_unknown_class_labels_total",
+        "True labels that name no class of the stream, as a misspelt one does.",
+        lambda s: s.unknown_class_labels,
+    ),
+    Measured(
         "streamcoco_feedback_delay_items_total",
         "Items that arrived between an answer and its sampled label, summed over samples.",
         lambda s: s.feedback_delay,
@@ -232,6 +237,12 @@ HOST: tuple[Measured[HostStatus], ...] = (
         "Streams in memory (resident), and only in the store (stored).",
         lambda h: {"resident": len(h.streams), "stored": max(0, h.known_streams - len(h.streams))},
         label="state",
+    ),
+    Measured(
+        "streamcoco_expired_versions_total",
+        "Model versions that were forgotten, by the limit that ended them.",
+        lambda h: h.expired_versions,
+        label="limit",
     ),
     Measured("streamcoco_durable", "1 when there is a state folder.", lambda h: h.durable),
     Measured(

@@ -31,6 +31,7 @@ class _Window(NamedTuple):
     model_version: str
     epoch: Hashable  # Changes when the counts really start again.
     stats: Stats
+    resident: bool = True  # Otherwise only its counters are exported.
 
 
 class _Scrape:
@@ -75,7 +76,8 @@ class _WindowExport:
     columns: frozenset[int] = frozenset()
     peaks: dict[Hashable, float] = field(default_factory=dict)
 
-    def add_to(self, scrape: _Scrape, stats: Stats, labels: Labels, *, detailed: bool) -> None:
+    def add_to(self, scrape: _Scrape, window: _Window, labels: Labels, *, detailed: bool) -> None:
+        stats = window.stats
         self.items = stats.items
         self.columns = self._largest_classes(stats.shares) if detailed else frozenset()
         series: list[tuple[catalog.Metric, Labels, float]] = [
@@ -91,6 +93,8 @@ class _WindowExport:
             if metric.kind == "counter":
                 key = (metric.name, *own_labels.values())
                 value = self.peaks[key] = max(value, self.peaks.get(key, 0))
+            elif not window.resident:
+                continue
             scrape.add(metric, labels | own_labels, value)
 
     def _largest_classes(self, shares: tuple[float, ...]) -> frozenset[int]:
@@ -119,13 +123,14 @@ class _SnapshotCollector(Collector):
 
     def _add_windows(self, scrape: _Scrape, windows: Iterable[_Window]) -> None:
         exports = {}
-        by_size = sorted(windows, key=lambda window: -window.stats.items)
-        for rank, (stream, version, epoch, stats) in enumerate(by_size):
+        by_size = sorted(windows, key=lambda window: (not window.resident, -window.stats.items))
+        for rank, window in enumerate(by_size):
+            stream, version, epoch, stats, _ = window
             export = self._exports.get((stream, version))
             if export is None or export.epoch != epoch or stats.items < export.items:
                 export = _WindowExport(epoch)
             labels = {"stream": stream} | ({"model_version": version} if version else {})
-            export.add_to(scrape, stats, labels, detailed=rank < MAX_DETAILED)
+            export.add_to(scrape, window, labels, detailed=rank < MAX_DETAILED)
             exports[stream, version] = export
         self._exports = exports
 
@@ -155,7 +160,10 @@ class RelabelerCollector(_SnapshotCollector):
 
 
 class HostCollector(_SnapshotCollector):
-    """All the metrics of a host's streams in memory."""
+    """All the metrics of a host's streams in memory, and the engine's counters of the others.
+
+    Without those, `increase` would have no earlier sample when a burst of labels wakes a stream.
+    """
 
     def __init__(self, host: Host) -> None:
         super().__init__()
@@ -164,8 +172,9 @@ class HostCollector(_SnapshotCollector):
     def _fill(self, scrape: _Scrape) -> None:
         status = self._host.status()
         windows = [
-            _Window(stream.name, version, stream.created.get(version), stats)
-            for stream in status.streams
+            _Window(stream.name, version, stream.created.get(version), stats, resident)
+            for resident, streams in ((True, status.streams), (False, status.stored))
+            for stream in streams
             for version, stats in stream.versions.items()
         ]
         self._add_windows(scrape, windows)

@@ -31,6 +31,7 @@ class ModelAlone:
             proposed_labels=list(labels),
             changed=np.zeros(len(labels), bool),
             probabilities=decisions.probabilities,
+            confidence=self._policy.confidence(decisions.probabilities),
             classes=list(self.classes),
             fallback=True,
         )

@@ -1,6 +1,7 @@
 """The plugin: an engine behind a time budget, and the routes that go with it."""
 
 import asyncio
+import inspect
 import logging
 import math
 import time
@@ -8,8 +9,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+import anyio.to_thread
 import bentoml
 import numpy as np
 
@@ -17,11 +19,13 @@ from streamcoco.client import Answers
 from streamcoco.config import Config
 from streamcoco.errors import InputError
 from streamcoco.host import Answer, Settings, StreamSettings, Target, new_ids
+from streamcoco.host.errors import StreamMismatchError
 from streamcoco.host.settings import require_name
 from streamcoco.inputs.containers import list_of, rows_of
 from streamcoco.plugin.fallback import ModelAlone
 from streamcoco.plugin.remote import RemoteRuntime
 from streamcoco.results import ClassName
+from streamcoco.serving import environment
 from streamcoco.serving.gate import Gate, methods_by_path
 from streamcoco.serving.hooks import install
 from streamcoco.serving.operations import FEEDBACK, OPERATIONS
@@ -34,6 +38,7 @@ logger = logging.getLogger("streamcoco")
 Service = TypeVar("Service")
 
 _LOG_INTERVAL_SECONDS = 10.0
+_MAX_MISFITS = 10  # Refused calls, with none answered yet, that turn the service unready.
 
 
 class Plugin:
@@ -45,7 +50,8 @@ class Plugin:
             that server's config file.
         stream: The stream's name, in metrics and on a shared server.
         model_version: Keeps a retrained model's items in a window of their own.
-        state: A folder in which the stream survives a restart or a crash.
+        state: The folder in which the stream survives a restart or a crash. By default, one for
+            this service in the user's own state folder. False keeps it in memory only.
         url: A shared `streamcoco serve`, for a service with several workers or replicas.
         budget_seconds: After this long, `relabel` answers with the model's own labels.
         prefix: Where the plugin's routes are.
@@ -59,7 +65,7 @@ class Plugin:
         *,
         stream: str = "default",
         model_version: str = "",
-        state: str | PathLike[str] | None = None,
+        state: str | PathLike[str] | Literal[False] | None = None,
         url: str | None = None,
         budget_seconds: float = 0.25,
         prefix: str = "/streamcoco",
@@ -74,7 +80,11 @@ class Plugin:
             raise InputError(f"budget_seconds must be a positive number, not {budget_seconds}.")
         if not prefix.strip("/"):
             raise InputError('prefix must be a path of its own, such as "/streamcoco".')
-        self._target = Target(stream, model_version, self._model.classes, config.score_kind)
+        self._target = Target(
+            stream, model_version, self._model.classes, config.score_kind, time.time()
+        )
+        self._is_attached = self._has_answered = False
+        self._misfits = 0
         self._budget = budget_seconds
         self._prefix = f"/{prefix.strip('/')}"
         self._admin = admin
@@ -85,8 +95,9 @@ class Plugin:
             self._runtime = RemoteRuntime(url, self._target, budget_seconds)
         else:
             settings = Settings(defaults=StreamSettings(config=config))
+            state = environment.state() if state is None or state == "" else state
             advice = "run `streamcoco serve` and give the plugin its url=."
-            self._runtime = LocalRuntime(settings, state, advice)
+            self._runtime = LocalRuntime(settings, state, advice, owns_process=False)
         self._runtime.only_stream = stream
 
     def attach(self, service: Service) -> Service:
@@ -113,7 +124,11 @@ class Plugin:
             methods=methods,
             metrics=self._runtime.metrics,
         )
-        service.inner._streamcoco_warm_up = bentoml.on_startup(lambda _: self._model.warm_up())
+        setattr(
+            service.inner, "1_streamcoco_warm_up", bentoml.on_startup(lambda _: self._warm_up())
+        )
+        service.inner.__is_ready__ = self._readiness(getattr(service.inner, "__is_ready__", None))
+        self._is_attached = True
         return service
 
     def relabel(self, *, scores: Any, ids: Any = None, **more: Any) -> Answers:
@@ -124,7 +139,7 @@ class Plugin:
         """
         items, call = self._submit(scores, ids, more)
         try:
-            return _served(call.result(self._budget))
+            return self._served(call.result(self._budget))
         except Exception as error:
             call.cancel()
             return self._fall_back(items, error)
@@ -133,18 +148,37 @@ class Plugin:
         """As `relabel`, for an `async def` endpoint."""
         items, call = self._submit(scores, ids, more)
         try:
-            return _served(await asyncio.wait_for(asyncio.wrap_future(call), self._budget))
+            return self._served(await asyncio.wait_for(asyncio.wrap_future(call), self._budget))
         except Exception as error:
             return self._fall_back(items, error)
+
+    def _warm_up(self) -> None:
+        self._model.warm_up()
+        if isinstance(self._runtime, LocalRuntime):  # No call should wait while it is loaded.
+            host, stream = self._runtime.host, self._target.stream
+            if any(entry.name == stream for entry in host.streams().result()):
+                host.describe(stream).exception()
+
+    def _readiness(self, existing: Any) -> Any:
+        async def is_ready(instance: object) -> bool:
+            if self._misfits >= _MAX_MISFITS and not self._has_answered:
+                return False
+            if inspect.iscoroutinefunction(existing):
+                return await existing(instance)
+            return existing is None or await anyio.to_thread.run_sync(existing, instance)
+
+        return is_ready
 
     def _submit(
         self, scores: Any, ids: Any, more: dict[str, Any]
     ) -> tuple[dict[str, Any], Future[Answer]]:
         if not hasattr(self._runtime, "host"):
-            raise RuntimeError(
-                "The plugin has not started. Decorate the service with @plugin.attach, and call "
-                "relabel from an endpoint."
-            )
+            if not self._is_attached or bentoml.server_context.worker_index is None:
+                raise RuntimeError(
+                    "The plugin has not started. Decorate the service with @plugin.attach, and "
+                    "call relabel while it is being served."
+                )
+            self._runtime.start()  # The service's `__init__` runs before any hook.
         for name in more.keys() - {"features", "side_features", "ovo", "links", "timestamps"}:
             raise TypeError(f"relabel() got an unexpected keyword argument {name!r}")
         ids = new_ids(len(rows_of("scores", scores))) if ids is None else list_of("ids", ids)
@@ -158,6 +192,10 @@ class Plugin:
     def _fall_back(self, items: dict[str, Any], error: Exception) -> Answers:
         answers = self._model.answer(items["scores"], items["ids"])
         reason = _reason(error)
+        if reason == "invalid_input" or getattr(error, "code", "") == StreamMismatchError.code:
+            self._misfits += 1
+            if self._misfits == _MAX_MISFITS and not self._has_answered:
+                logger.error("streamcoco refuses every call, so the service is unready. %s", error)
         # A refused item may bear the id of another, whose answer must stand.
         if reason != "invalid_input":
             self._runtime.host.mark_fallback(self._target, answers.ids)
@@ -167,20 +205,21 @@ class Plugin:
             logger.warning("streamcoco served the model's own labels (%s). %s", reason, error)
         return answers
 
-
-def _served(answer: Answer | Answers) -> Answers:
-    if isinstance(answer, Answers):  # From a shared server.
-        return answer
-    result = answer.result
-    return Answers(
-        ids=result.ids,
-        labels=result.labels,
-        base_labels=result.base_labels,
-        proposed_labels=result.proposed_labels,
-        changed=result.changed,
-        probabilities=result.probabilities,
-        classes=list(answer.classes),
-    )
+    def _served(self, answer: Answer | Answers) -> Answers:
+        self._has_answered = True
+        if isinstance(answer, Answers):  # From a shared server.
+            return answer
+        result = answer.result
+        return Answers(
+            ids=result.ids,
+            labels=result.labels,
+            base_labels=result.base_labels,
+            proposed_labels=result.proposed_labels,
+            changed=result.changed,
+            probabilities=result.probabilities,
+            confidence=result.confidence,
+            classes=list(answer.classes),
+        )
 
 
 def _reason(error: Exception) -> str:
@@ -192,7 +231,7 @@ def _reason(error: Exception) -> str:
 
 def _require_nothing_local(config: Config, state: object, admin: bool) -> None:
     """Refuse settings that the shared server would never hear of."""
-    if state is not None:
+    if state:
         raise InputError("With url=, the shared server keeps the state. Give it --state instead.")
     if admin:
         raise InputError("With url=, use the shared server's routes instead of admin=True.")

@@ -7,10 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, cast
 
-import httpx
-
-from streamcoco.client import Answers, Client
-from streamcoco.errors import InputError
+from streamcoco.client import Answers, Client, service_url
 from streamcoco.host import Host, Target
 from streamcoco.results import FeedbackResult
 from streamcoco.serving.limits import MAX_ITEMS
@@ -30,8 +27,7 @@ class RemoteRuntime(Runtime):
 
     def __init__(self, url: str, target: Target, budget_seconds: float) -> None:
         super().__init__()
-        if httpx.URL(url).scheme not in ("http", "https"):
-            raise InputError(f"url must start with http:// or https://, unlike {url!r}.")
+        service_url(url)
         self._url = url
         self._target = target
         self._timeout = max(budget_seconds, _MIN_TIMEOUT_SECONDS)

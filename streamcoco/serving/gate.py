@@ -1,7 +1,10 @@
 """ASGI middleware that turns requests away on their headers alone."""
 
 import hmac
+import re
+import socket
 from collections.abc import Callable, Iterable, Mapping
+from ipaddress import ip_address
 from pathlib import Path
 
 from starlette.datastructures import Headers
@@ -13,8 +16,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from streamcoco.metrics import ServingMetrics
 from streamcoco.serving.bodies import error_response
 from streamcoco.serving.dashboard import page
-from streamcoco.serving.environment import token
+from streamcoco.serving.environment import ALLOWED_HOSTS, allowed_hosts, token
 from streamcoco.serving.refusals import ServiceError
+
+_PORT = re.compile(r":\d*$")
 
 
 def methods_by_path(routes: Iterable[BaseRoute], prefix: str = "") -> dict[str, str]:
@@ -48,6 +53,8 @@ class Gate:
         self._methods = methods
         self._metrics = metrics
         self._token = token()
+        self._allowed = set(map(_host_name, allowed_hosts()))
+        self._own_names = {"", "localhost", _host_name(socket.gethostname())}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or not self._guards(scope["path"]):
@@ -63,6 +70,12 @@ class Gate:
         if not self._is_authorized(headers):
             message = "Send the header 'Authorization: Bearer TOKEN', with STREAMCOCO_TOKEN."
             code = "unauthorized"
+        elif self._is_foreign(_host_name(headers.get("host", "")), scope):
+            message = (
+                "This service does not go by the name in the Host header. If that is your proxy's, "
+                f"add it to {ALLOWED_HOSTS}, or set a token."
+            )
+            code = "unknown_host"
         elif allowed is None:
             message, code = "No such route. /openapi.json lists them.", "not_found"
         elif method != allowed and (method, allowed) != ("HEAD", "GET"):
@@ -80,6 +93,15 @@ class Gate:
             response.headers["Allow"] = str(allowed)
         return response
 
+    def _is_foreign(self, name: str, scope: Scope) -> bool:
+        """A web page can point a name of its own at this machine, and then read the answers."""
+        if self._token is not None or not self._allowed.isdisjoint((name, "*")):
+            return False
+        if name in self._own_names or name.endswith(".localhost") or _is_address(name):
+            return False
+        address = (scope.get("server") or ("",))[0].removeprefix("::ffff:")
+        return bool(self._allowed) or (_is_address(address) and ip_address(address).is_loopback)
+
     def _is_authorized(self, headers: Headers) -> bool:
         if self._token is None:
             return True
@@ -87,3 +109,15 @@ class Gate:
         return scheme.lower() == "bearer" and hmac.compare_digest(
             given.strip().encode("latin-1"), self._token.encode()
         )
+
+
+def _host_name(host: str) -> str:
+    return _PORT.sub("", host.lower()).strip("[]").removesuffix(".")
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -26,7 +26,8 @@ class LocalServer:
     """`streamcoco serve` with these arguments, for the length of a `with` block.
 
     The server takes no settings from this process's environment, only from `env`. It ends when
-    this process does, however that happens. Started again, it takes the same port.
+    this process does, however that happens. Started again, it takes the same port. It keeps
+    state only in a folder that it is given.
     """
 
     readiness_path = "/readyz"
@@ -65,6 +66,7 @@ class LocalServer:
         inherited = {key: value for key, value in os.environ.items() if "STREAMCOCO_" not in key}
         private = {
             environment.PARENT: str(os.getpid()),
+            environment.NO_STATE: "1",
             "BENTOML_DO_NOT_TRACK": "true",
             "BENTOML_HOME": self._folder.name,
             "TMPDIR": self._folder.name,

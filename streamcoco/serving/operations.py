@@ -18,7 +18,7 @@ async def relabel(host: Host, request: m.RelabelRequest) -> m.RelabelAnswer:
     answer = await wrap_future(host.relabel(_target(request), item_columns(request)))
     result = answer.result
     probabilities: Any = result.probabilities
-    changed: Any = result.changed
+    per_item: dict[str, Any] = {"changed": result.changed, "confidence": result.confidence}
     classes: dict[str, Any] = {"classes": answer.classes}
     if request.top_k is not None:
         top = np.argsort(-probabilities, axis=1, kind="stable")[:, : request.top_k]
@@ -28,7 +28,7 @@ async def relabel(host: Host, request: m.RelabelRequest) -> m.RelabelAnswer:
         name: getattr(result, name) for name in ("labels", "base_labels", "proposed_labels")
     }
     return m.RelabelAnswer(
-        ids=result.ids, changed=changed, probabilities=probabilities, **labels, **classes
+        ids=result.ids, probabilities=probabilities, **per_item, **labels, **classes
     )
 
 
@@ -47,6 +47,11 @@ async def calibrate(host: Host, request: m.CalibrateRequest) -> Calibration:
 async def results(host: Host, request: m.ResultsRequest) -> ResultsPage:
     """Read the items that left the window, oldest first, from a cursor."""
     return await wrap_future(host.results(request.stream, request.after, request.limit))
+
+
+async def backup(host: Host, request: m.ResultsRequest) -> object:
+    """Give part of a stream's stored records, to `streamcoco backup`. Their form may change."""
+    return await wrap_future(host.backup(request.stream, request.after, request.limit))
 
 
 async def flush(host: Host, request: m.StreamRequest) -> m.FinalizedAnswer:
@@ -82,7 +87,7 @@ async def reset(host: Host, request: m.NamedStreamRequest) -> m.FinalizedAnswer:
 
 
 async def delete(host: Host, request: m.NamedStreamRequest) -> m.EmptyAnswer:
-    """Remove a stream and its results."""
+    """Erase a stream and its results."""
     await wrap_future(host.delete(request.stream))
     return m.EmptyAnswer()
 
@@ -132,6 +137,7 @@ OPERATIONS = (
     Operation(fallback, _PETS | {"ids": ["a2"]}),
     Operation(flush, _PETS),
     Operation(results, _PETS | {"after": 0, "limit": 100}, arrow_metadata=("next",)),
+    Operation(backup, _PETS | {"after": 0}),
     Operation(streams),
     Operation(describe, _PETS),
     Operation(reset, _PETS),

@@ -9,7 +9,8 @@ import numpy as np
 
 from streamcoco.config import shown
 from streamcoco.errors import InputError
-from streamcoco.inputs.containers import column_names, is_sparse, list_of, rows_of
+from streamcoco.inputs.containers import column_names, is_null, is_sparse, list_of, rows_of
+from streamcoco.inputs.features import feature_names
 from streamcoco.inputs.ids import read_ids, read_links
 from streamcoco.inputs.timestamps import read_timestamps
 from streamcoco.serving import arrow_body
@@ -22,6 +23,12 @@ _MATRICES = ("scores", "features", "side_features", "ovo")
 def plain_columns(**columns: Any) -> dict[str, Any]:
     """Each column that was given, as a list or a NumPy array."""
     return {name: _column(name, value) for name, value in columns.items() if value is not None}
+
+
+def column_name_keys(features: Any, side_features: Any) -> dict[str, list[str]]:
+    """The keys that let a table's columns be matched by name."""
+    tables = {"feature_names": features, "side_feature_names": side_features}
+    return {key: names for key, table in tables.items() if (names := feature_names(table))}
 
 
 def encode_request(columns: Mapping[str, Any], keys: Mapping[str, Any]) -> tuple[bytes, str]:
@@ -53,6 +60,8 @@ def _matrix(name: str, value: Any) -> Any:
         return [dict(zip(keys[a:b], values[a:b], strict=True)) for a, b in spans]
     rows = rows_of(name, value)
     names = column_names(value) if name == "scores" else None
+    if names and set(names) == {"label", "score"}:
+        return [dict(zip(names, row, strict=True)) for row in list_of(name, rows)]
     if names and names != list(range(len(names))):  # Matched by name, never by position.
         keys = [str(header).removeprefix("score_") for header in names]
         return [dict(zip(keys, np.atleast_1d(row), strict=True)) for row in rows]
@@ -74,6 +83,10 @@ def _plain(value: Any) -> object:
         return dict(value) if isinstance(value, Mapping) else list(value)
     if hasattr(value, "tolist"):
         return value.tolist()
+    if hasattr(value, "model_dump"):  # What the SDKs of language models return.
+        return value.model_dump()
+    if is_null(value):
+        return None
     raise InputError(f"{shown(value)} cannot be sent. Use numbers, text, lists or arrays.")
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from starlette.applications import Starlette
@@ -19,7 +19,7 @@ from streamcoco.host import HostError, code_of
 from streamcoco.serving.arrow_body import ARROW
 from streamcoco.serving.bodies import BodyReader, arrow_response, error_response, json_response
 from streamcoco.serving.dashboard import page
-from streamcoco.serving.limits import MAX_SECONDS
+from streamcoco.serving.limits import MAX_SECONDS, SMALL_BODY_BYTES
 from streamcoco.serving.openapi import openapi_document
 from streamcoco.serving.operations import Operation
 from streamcoco.serving.refusals import ServiceError
@@ -28,11 +28,22 @@ from streamcoco.serving.runtime import Runtime
 logger = logging.getLogger("streamcoco")
 
 
+class _Readers(NamedTuple):
+    """Each has its own room, so that large uploads that stall leave small calls alone."""
+
+    small: BodyReader
+    large: BodyReader
+
+    def choose(self, request: Request) -> BodyReader:
+        size = request.headers.get("content-length")
+        return self.small if size and int(size) <= SMALL_BODY_BYTES else self.large
+
+
 def create_app(
     runtime: Runtime, operations: Sequence[Operation], *, dashboard: bool, at_root: bool
 ) -> Starlette:
     """BentoML runs the app's lifespan before it takes requests, and that starts `runtime`."""
-    reader = BodyReader()
+    readers = _Readers(small=BodyReader(), large=BodyReader())
     document = openapi_document(operations, dashboard=dashboard, at_root=at_root)
 
     async def show_document(_: Request) -> Response:
@@ -47,13 +58,15 @@ def create_app(
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         try:
-            runtime.start(dashboard=dashboard)
+            runtime.start()
+            if dashboard:
+                runtime.start_dashboard()
             yield
         finally:
             runtime.close()
 
     routes = [
-        Route(f"/{each.name}", partial(_serve, runtime, reader, each), methods=[each.method])
+        Route(f"/{each.name}", partial(_serve, runtime, readers, each), methods=[each.method])
         for each in operations
     ]
     # BentoML's Swagger page reads /docs.json.
@@ -64,12 +77,12 @@ def create_app(
 
 
 async def _serve(
-    runtime: Runtime, reader: BodyReader, operation: Operation, request: Request
+    runtime: Runtime, readers: _Readers, operation: Operation, request: Request
 ) -> Response:
     started = time.perf_counter()
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            response = await _answer(runtime, reader, operation, request)
+            response = await _answer(runtime, readers.choose(request), operation, request)
     except Exception as error:
         refusal = _as_refusal(error)
         runtime.metrics.count_refusal(refusal.code)

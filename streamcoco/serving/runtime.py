@@ -1,15 +1,18 @@
 """What one serving process holds: its host, its metrics and its live page."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
+from typing import Literal
 
 from prometheus_client import CollectorRegistry, generate_latest
 
 from streamcoco.errors import InputError
 from streamcoco.host import Host, Settings, StreamHost, check_store, load_settings
+from streamcoco.host.folders import FILE_NAME, announce_state, keep_out_of_bentos, service_folder
 from streamcoco.host.warmup import warm_up
 from streamcoco.metrics import HostCollector, ServingMetrics
 from streamcoco.serving import arrow_body, environment
@@ -26,6 +29,8 @@ class Runtime(ABC):
     host: Host
     dashboard: Dashboard
     only_stream: str | None = None  # Where set, the routes reach no other.
+    is_started = False
+    is_compiling = False
 
     def __init__(self) -> None:
         self.metrics = ServingMetrics()
@@ -33,26 +38,36 @@ class Runtime(ABC):
         self._registry = CollectorRegistry()
         self._registry.register(self.metrics)
         self._on_close = ExitStack()
+        self._starting = threading.Lock()
 
-    def check(self, workers: int) -> None:  # noqa: B027
+    def belong_to(self, service: str) -> None:  # noqa: B027
+        """Called once, with the name of the BentoML service."""
+
+    def check(self, workers: int, *, is_dependency: bool) -> None:  # noqa: B027
         """Raise what would stop `start`. BentoML restarts a failing worker for ever."""
 
     @abstractmethod
     def _open_host(self) -> Host: ...
 
-    def start(self, *, dashboard: bool) -> None:
-        end_with_parent()
-        arrow_body.warm_up()
-        self.host = self._open_host()
-        self._on_close.callback(self.host.close)
-        self._export_host_metrics()
-        if dashboard:
-            self.dashboard = Dashboard(self.host, self.metrics)
-            self.dashboard.start()
-            self._on_close.callback(self.dashboard.close)
+    def start(self) -> None:
+        """Does nothing if it has started."""
+        with self._starting:
+            if not self.is_started:
+                end_with_parent()
+                arrow_body.warm_up()
+                self.host = self._open_host()
+                self._on_close.callback(self.host.close)
+                self._export_host_metrics()
+                self.is_started = True
+
+    def start_dashboard(self) -> None:
+        self.dashboard = Dashboard(self.host, self.metrics)
+        self.dashboard.start()
+        self._on_close.callback(self.dashboard.close)
 
     def close(self) -> None:
         self._on_close.close()
+        self.is_started = False
 
     def metrics_text(self) -> str:
         return generate_latest(self._registry).decode()
@@ -66,32 +81,68 @@ class Runtime(ABC):
 class LocalRuntime(Runtime):
     """Streams live in this process."""
 
-    def __init__(self, settings: Settings, state: str | PathLike[str] | None, advice: str) -> None:
-        """`advice` says what to do instead of running several workers."""
+    def __init__(
+        self,
+        settings: Settings,
+        state: str | PathLike[str] | Literal[False] | None,
+        advice: str,
+        *,
+        owns_process: bool,
+    ) -> None:
+        """`state` is as in `Plugin`. `advice` says what to do where one process is not enough."""
         super().__init__()
         self._settings = settings
-        self._state = None if state is None else Path(state).expanduser().absolute()
+        self._state = state
+        self._folder: Path | None = None
         self._advice = advice
+        self._owns_process = owns_process
 
-    def check(self, workers: int) -> None:
+    def belong_to(self, service: str) -> None:
+        if self._state is not False:
+            self._folder = service_folder(service, self._state)
+            # A build imports the service, and may be the first to meet an earlier release's folder.
+            if os.path.exists(self._folder / FILE_NAME):
+                keep_out_of_bentos(self._folder)
+
+    def check(self, workers: int, *, is_dependency: bool) -> None:
         if workers > 1:
             raise InputError(
                 f"Each of {workers} workers would see only part of a stream, and miss most of its "
                 f"feedback. Set workers=1, or {self._advice}"
             )
-        if self._state is not None:
-            check_store(self._state)
+        if is_dependency:
+            raise InputError(
+                "Behind bentoml.depends, no caller can reach the feedback route or the metrics. "
+                f"Attach streamcoco to the entry service, or {self._advice}"
+            )
+        if self._folder is not None:
+            check_store(self._folder)
 
     def _open_host(self) -> Host:
+        if self._owns_process and environment.IN_IMAGE in os.environ:
+            # An image holds kernels for its builder's processor. /livez must not wait for others.
+            self.is_compiling = True
+            threading.Thread(target=self._compile, name="streamcoco-compile", daemon=True).start()
+        else:
+            warm_up()
+        if self._folder is None:
+            announce_state(None)
+            return StreamHost(self._settings.for_one_run())
+        host = StreamHost(self._settings, self._folder, one_blas_thread=self._owns_process)
+        announce_state(self._folder)
+        return host
+
+    def _compile(self) -> None:
         warm_up()
-        return StreamHost(settings=self._settings, state=self._state)
+        self.is_compiling = False
 
 
 class ClusterRuntime(Runtime):
     """Streams live on Ray, so there may be any number of workers."""
 
-    def __init__(self, locator: str) -> None:
+    def __init__(self, locator: str, metrics_file: str | None) -> None:
         super().__init__()
+        self._metrics_file = Path(metrics_file) if metrics_file else None
         self._locator = locator
 
     def _open_host(self) -> Host:
@@ -99,13 +150,22 @@ class ClusterRuntime(Runtime):
 
         return ClusterHost(self._locator)
 
+    def metrics_text(self) -> str:
+        shared = self._metrics_file.read_text(encoding="utf-8") if self._metrics_file else ""
+        return super().metrics_text() + shared
+
+    def _export_host_metrics(self) -> None:
+        if self._metrics_file is None:
+            super()._export_host_metrics()
+
 
 def runtime_from_environment() -> Runtime:
     if locator := os.environ.get(environment.SHARDS):
-        return ClusterRuntime(locator)
+        return ClusterRuntime(locator, os.environ.get(environment.METRICS_FILE))
     config = os.environ.get(environment.CONFIG)
     return LocalRuntime(
         load_settings(config) if config else Settings(),
-        os.environ.get(environment.STATE) or None,
+        environment.state(),
         advice="use `streamcoco serve --ray`.",
+        owns_process=True,
     )

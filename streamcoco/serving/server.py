@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from streamcoco.errors import InputError
 from streamcoco.host import Settings, check_store, load_settings
+from streamcoco.host.folders import announce_state, default_folder
 from streamcoco.serving import environment
 from streamcoco.serving.lifetime import end_with_parent
 
@@ -26,6 +27,8 @@ def run(
     port: int,
     config: Path | None,
     state: Path | None,
+    no_state: bool,
+    allow_host: tuple[str, ...],
     ray: str | None,
     shards: int | None,
     workers: int,
@@ -35,28 +38,64 @@ def run(
     end_with_parent()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # So that the stack below unwinds.
     settings = load_settings(config) if config else Settings()
-    if state and not ray:
-        check_store(state)
+    if not (state or no_state or join) and port and environment.state() is not False:
+        state = default_folder(f"port-{port}")
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
+        if state and not ray:
+            check_store(state)
+        names = [*environment.allowed_hosts(), *allow_host]
+        if _is_loopback(listener):
+            names.append(host)
+        os.environ[environment.ALLOWED_HOSTS] = ",".join(names)
+        os.environ[environment.NO_STATE] = "" if state else "1"
         home = stack.enter_context(TemporaryDirectory(prefix="streamcoco-"))
         os.environ["BENTOML_HOME"] = home
         os.environ[environment.WORKERS] = str(workers)
         for name, path in {environment.CONFIG: config, environment.STATE: state}.items():
             os.environ[name] = str(path.absolute()) if path else ""
         if ray:
-            from streamcoco.cluster import find_shards, start_shards
-
-            cluster = (
-                find_shards(ray)
-                if join
-                else start_shards(ray, settings, state=state, shards=shards)
-            )
-            os.environ[environment.SHARDS] = stack.enter_context(cluster)
+            _use_ray(stack, ray, settings, state, shards, join=join)
+            if workers > 1:
+                _share_metrics(stack, Path(home, "cluster.prom"))
         if workers == 1:
             _serve_in_this_process(listener, Path(home))
         else:
             _serve_with_workers(listener, home)
+
+
+def _use_ray(
+    stack: ExitStack,
+    address: str,
+    settings: Settings,
+    state: Path | None,
+    shards: int | None,
+    *,
+    join: bool,
+) -> None:
+    from streamcoco.cluster import find_shards, start_shards
+
+    if join:
+        cluster = find_shards(address)
+    else:
+        settings = settings if state else settings.for_one_run()
+        cluster = start_shards(address, settings, state=state, shards=shards)
+    os.environ[environment.SHARDS] = stack.enter_context(cluster)
+    if not join:
+        announce_state(state and state.absolute())
+
+
+def _share_metrics(stack: ExitStack, file: Path) -> None:
+    from streamcoco.cluster import ClusterHost
+    from streamcoco.serving.shared_metrics import writing_metrics
+
+    host = stack.enter_context(ClusterHost(os.environ[environment.SHARDS]))
+    stack.enter_context(writing_metrics(host, file))
+    os.environ[environment.METRICS_FILE] = str(file)
+
+
+def _is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -67,7 +106,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
         ) from None
-    if not (ipaddress.ip_address(listener.getsockname()[0]).is_loopback or environment.token()):
+    if not (_is_loopback(listener) or environment.token()):
         print(
             f"Warning: anyone who can reach {host} may read and change every stream. "
             f"Set {environment.TOKEN}.",

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 
 from streamcoco.errors import InputError
 from streamcoco.serving import environment
+from streamcoco.serving.connections import bound_connections
 from streamcoco.serving.gate import Gate, methods_by_path
 from streamcoco.serving.hooks import install
 from streamcoco.serving.operations import OPERATIONS
@@ -19,10 +20,11 @@ from streamcoco.serving.runtime import runtime_from_environment
 _HEALTH_CHECKS = frozenset({"/livez", "/healthz", "/readyz"})
 
 # In a container, loopback is out of everyone's reach, and publishing the port is the opt-in.
-_HOST = "0.0.0.0" if "BENTOML_CONTAINERIZED" in os.environ else "127.0.0.1"
+_HOST = "0.0.0.0" if environment.IN_IMAGE in os.environ else "127.0.0.1"
 
 os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
 do_not_track.cache_clear()  # The `bentoml` command has asked already, before it imported this.
+bound_connections()
 
 try:
     _runtime = runtime_from_environment()
@@ -50,7 +52,7 @@ class _Streamcoco:
         gc.freeze()  # Full collections would walk every imported object, and stall requests.
 
     async def __is_ready__(self) -> bool:
-        return _runtime.host.status().ready
+        return not _runtime.is_compiling and _runtime.host.status().ready
 
 
 service: Any = bentoml.service(

@@ -1,6 +1,7 @@
 """What can be checked before Ray starts."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,10 @@ from streamcoco import InputError
 from streamcoco.cluster import batch, find_shards, start_shards
 from streamcoco.cluster.actors import Keeper, LeaseError
 from streamcoco.cluster.placement import Placement
-from streamcoco.host import Settings, StreamSettings
+from streamcoco.cluster.totals import Totals
+from streamcoco.host import Settings, StreamHost, StreamSettings
 from streamcoco.tables.options import Log, RelabelOptions
+from tests.support.hosts import relabel, settings
 
 
 def test_streams_spread_evenly_and_parts_of_one_never_share_a_shard():
@@ -28,6 +31,26 @@ def test_a_replaced_shard_can_no_longer_write(tmp_path):
     keeper.call(new, "commit", "from the new", [], 0)
     assert list(keeper.open()) == ["from the new"]
     keeper.close()
+
+
+def test_no_count_falls_when_a_shard_is_silent_or_restarts():
+    def shard(stream, refusals):
+        with StreamHost(settings()) as host:
+            relabel(host, 0, 5, stream)
+            return replace(host.status(), refusals={"queue_full": refusals})
+
+    totals, a, b = Totals(), shard("a", 1), shard("b", 10)
+    restarted = replace(shard("b", 2), streams=())  # It has yet to read its stream.
+    seen = [
+        totals.join(reports, 2, durable=True)
+        for reports in ({0: a, 1: b}, {0: a}, {0: a, 1: restarted})
+    ]
+    assert [status.refusals["queue_full"] for status in seen] == [11, 11, 13]
+    assert [status.shards_down for status in seen] == [0, 1, 0]
+    for status in seen:
+        assert [each.name for each in status.streams + status.stored] == ["a", "b"]
+    deleted = totals.join({0: a, 1: replace(restarted, known_streams=0)}, 2, durable=True)
+    assert deleted.stored == ()
 
 
 def test_a_split_stream_needs_room_in_its_name_for_the_part():

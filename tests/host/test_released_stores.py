@@ -21,7 +21,7 @@ def test_a_released_store_opens(start, tmp_path, version):
     facts = json.loads((folder / "facts.json").read_text())
     host = start(folder, window=32, horizon=256, limits={"version_idle_seconds": float("inf")})
 
-    assert asdict(results(host)) == facts["results"]
+    assert asdict(results(host)).items() >= facts["results"].items()
     assert asdict(stats(host)).items() >= facts["counts"].items()
     assert stats(host, version="old").items == 10
     sent = facts["items"]
@@ -33,3 +33,7 @@ def test_a_released_store_opens(start, tmp_path, version):
     relabel(host, 140, 150)
     host.flush("default").result()
     assert sorted(results(host).ids) == sorted(ids(0, 150))
+    page = results(host)
+    served = dict(zip(page.ids, page.served_labels, strict=True))
+    assert [served[item] for item in sent["ids"][-32:]] == facts["labels"][-32:]  # The window.
+    assert (served["i0"] is None) == (version == 1)

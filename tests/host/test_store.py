@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,12 +119,15 @@ def threads():
 before = threads()
 with StreamHost(state=sys.argv[1]) as host:
     host.streams().result()
+    assert threads() == before
+with StreamHost(state=sys.argv[1], one_blas_thread=True) as host:
+    host.streams().result()
     assert threads() == {1}
 assert threads() == before
 """
 
 
-def test_blas_runs_on_one_thread_while_there_is_a_store(tmp_path, monkeypatch):
+def test_blas_is_left_alone_unless_the_host_owns_its_process(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     subprocess.run([sys.executable, "-c", BLAS_THREADS, tmp_path], check=True)
 
@@ -207,3 +211,55 @@ def test_a_full_disk_refuses_calls_and_loses_nothing(tmp_path):
         pytest.skip(f"A small file system cannot be mounted here: {cause}")
     command = [sys.executable, "-m", "tests.host.full_disk", tmp_path]
     subprocess.run([*on_small_disk, *command], check=True)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_a_deleted_stream_is_in_no_file(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(version, "_MIN_JOURNAL_BYTES", 0)
+    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.5)  # So that pages are freed and moved.
+    host = start(tmp_path)
+    for row in range(0, 400, 10):
+        private = [f"private-{item}" for item in ids(row, row + 10)]
+        host.relabel(Target("private-name"), items(row, row + 10) | {"ids": private}).result()
+        host.feedback("private-name", ["private-i0"], ["c1"]).result()
+        relabel(host, row, row + 10)
+    before = results(host)
+    assert any(b"private-i3" in data for data in contents(tmp_path).values())
+    host.delete("private-name").result()
+    assert not any(b"private-" in data for data in contents(tmp_path).values())
+    host.close()
+    assert results(start(tmp_path)) == before
+
+
+def test_the_store_is_for_its_owner_even_in_a_shared_folder(start, tmp_path):
+    play(start(tmp_path), 0)
+    for name in FILE_NAME, f"{FILE_NAME}-wal":
+        assert (tmp_path / name).stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("stand_in", ["backup", "hot copy", "format 1", "other", "empty", "none"])
+def test_a_log_is_never_replayed_over_another_file(start, used, tmp_path, monkeypatch, stand_in):
+    monkeypatch.setattr("streamcoco.host.sqlite_store._CHECKPOINT_BYTES", 200_000)
+    files = {"backup": contents(used)[FILE_NAME], "empty": b""}
+    files["format 1"] = contents(Path(__file__).parents[1] / "fixtures/store-v1")[FILE_NAME]
+    host = start(used)
+    files["hot copy"] = contents(used)[FILE_NAME]
+    for number in range(6, 12):
+        play(host, number)
+    host.flush("default").result()
+    crashed = shutil.copytree(used, tmp_path / "crashed")
+    check_store(tmp_path / "other")
+    files["other"] = contents(tmp_path / "other")[FILE_NAME]
+
+    own = (crashed / FILE_NAME).rename(tmp_path / "own")
+    if stand_in in files:
+        (crashed / FILE_NAME).write_bytes(files[stand_in])
+    before = contents(crashed)
+    with pytest.raises(StoreDamagedError, match="emptied or replaced"):
+        start(crashed)
+    assert contents(crashed) == before
+    own.replace(crashed / FILE_NAME)
+    assert results(start(crashed)) == results(host)

@@ -1,5 +1,7 @@
 """Streams and model versions: how they begin, are bounded and end."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,7 @@ from tests.support.hosts import (
     relabel,
     results,
     send,
+    settings,
     stats,
     wait_for,
 )
@@ -178,12 +181,14 @@ def test_bad_feedback_changes_no_version(start):
     assert stats(host, version="v2").feedback == 0
 
 
-def test_one_version_too_many_retires_the_least_recently_used(start):
+def test_one_version_too_many_retires_the_least_recently_used(start, caplog):
     host = start(limits={"max_versions": 2})
     for row, version in enumerate(["a", "b", "a", "c"]):
         relabel(host, row, row + 1, version=version)
     assert versions(host) == ["c", "a"]
     assert results(host).ids == ["i1"]
+    assert "model_version 'b' has expired under max_versions = 2" in caplog.text
+    assert host.status().expired_versions["max_versions"] == 1
 
 
 def test_a_replaced_version_expires_and_the_latest_does_not(start):
@@ -191,6 +196,7 @@ def test_a_replaced_version_expires_and_the_latest_does_not(start):
     relabel(host, 0, 5, version="old")
     relabel(host, 5, 10, version="new")
     wait_for(lambda: versions(host) == ["new"])
+    assert host.status().expired_versions["version_idle_seconds"] == 1
     assert results(host).ids == ids(0, 5)
 
 
@@ -222,13 +228,26 @@ def test_an_idle_stream_moves_to_the_store_and_comes_back_whole(start, tmp_path)
     assert results(host) == results(unbroken)
 
 
-def test_an_idle_stream_is_finalized_where_there_is_no_store(start):
-    host = start(limits={"idle_seconds": 0.1})
-    relabel(host, 0, 10)
-    wait_for(lambda: not resident(host))
-    assert results(host).ids == ids(0, 10)
-    relabel(host, 10, 12)
-    assert wait_for(lambda: results(host, after=10).ids) == ids(10, 12)
+def test_without_a_store_an_idle_stream_is_kept(start):
+    host, unbroken = start(limits={"idle_seconds": 0.01}), start()
+    for number in range(3):
+        assert play(host, number) == play(unbroken, number)
+        time.sleep(0.25)  # Two rounds of upkeep.
+    assert (resident(host), stats(host).items) == (["default"], 60)
+
+
+def test_a_run_without_a_store_refuses_the_cursors_of_another():
+    cursors = [36]  # Of a run with a store.
+    for _ in range(2):
+        with StreamHost(settings().for_one_run()) as host:
+            relabel(host, 0, 100)
+            for cursor in cursors:
+                refusal = host.results("default", cursor).exception()
+                assert results(host, after=refusal.oldest).ids == ids(0, 36)
+            cursors.append(results(host).next)
+            assert host.describe("default").result().newest_cursor == cursors[-1] < 2**53
+            relabel(host, 100, 110)
+            assert results(host, after=cursors[-1]).ids == ids(36, 46)
 
 
 def test_resident_streams_are_bounded_in_bytes(start, tmp_path):
@@ -251,13 +270,55 @@ def test_streams_are_capped(start, tmp_path):
     relabel(host, 0, 1, "another")
 
 
-def test_without_a_store_finalized_streams_give_way_to_new_ones(start):
-    host = start(limits={"max_streams": 2, "idle_seconds": 0.05})
+def test_without_a_store_a_stream_is_finalized_only_for_want_of_memory(start, caplog):
+    probe = start()
+    relabel(probe, 0, 4)
+    room = int(1.5 * probe.status().streams[0].nbytes)
+    host = start(limits={"max_streams": 2, "max_resident_bytes": room})
     for name in "abc":
         relabel(host, 0, 4, name)
-        wait_for(lambda: not resident(host))
+        wait_for(lambda name=name: resident(host) == [name])
     assert names(host) == ["b", "c"]
+    assert results(host, "b").ids == ids(0, 4)
     assert host.status().dropped_results == 4
+    assert host.status().expired_versions["max_resident_bytes"] == 2
+    assert "max_resident_bytes" in caplog.text
+
+
+@pytest.mark.parametrize("versions", [["v1"], ["v1", "v2"]])
+def test_labels_that_are_no_class_are_named(start, versions):
+    host = start()
+    for version in versions:
+        relabel(host, 0, 3, version=version)
+    report = host.feedback("default", ids(0, 3), ["c0", "Card Arrival", 7]).result()
+    assert report.unknown_classes == ("Card Arrival", "7")
+
+
+def as_a_plugin(host, started, rows, classes=DATA.classes, **changes):
+    return host.relabel(Target(classes=classes, replaces_before=started), items(*rows) | changes)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"classes": ["x", "y", "z"]}, {"features": DATA[20:30].features[:, :2]}, {"features": None}],
+)
+def test_a_changed_model_gets_its_own_window_and_a_rollback_finds_the_old(start, tmp_path, changes):
+    with start(tmp_path) as host:
+        relabel(host, 0, 20)
+    with start(tmp_path) as host:
+        now = time.time()
+        bad = as_a_plugin(host, now, (20, 30), scores=[[-1.0] * 3] * 10, **changes)
+        assert isinstance(bad.exception(), InputError)
+        assert versions(host) == [""]  # A bad call replaces nothing.
+        as_a_plugin(host, now, (20, 30), **changes).result()
+        assert as_a_plugin(host, now, (30, 31), features=[[1.0] * 99]).exception()
+        assert (stats(host).items, feedback(host, 0, 5).matched) == (10, 5)
+    with start(tmp_path) as host:
+        as_a_plugin(host, time.time(), (30, 35)).result()
+        assert (stats(host).items, stats(host).feedback) == (25, 5)
+        host.flush("default").result()
+        assert sorted(results(host).ids) == sorted(ids(0, 35))
+        assert set(results(host).model_versions) == {""}
 
 
 def test_status_is_exact_once_a_call_is_answered(start):

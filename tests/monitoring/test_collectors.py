@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamcoco import Relabeler
-from streamcoco.host import StreamHost, Target
+from streamcoco.host import Limits, Settings, StreamHost, Target
 from streamcoco.metrics import HostCollector, RelabelerCollector, ServingMetrics
 from streamcoco.metrics.collectors import MAX_CLASSES, MAX_DETAILED
 from streamcoco.metrics.serving import MAX_FALLBACK_STREAMS
@@ -183,3 +183,21 @@ def test_fallbacks_of_many_streams_are_all_counted_in_bounded_series(monkeypatch
     found = samples(registry_of(metrics), "streamcoco_plugin_fallbacks_total")
     assert len(found) == MAX_FALLBACK_STREAMS + 1
     assert sum(sample.value for sample in found) == 6 * MAX_FALLBACK_STREAMS
+
+
+def test_a_stream_that_rests_in_the_store_keeps_its_counters_also_after_a_restart(tmp_path):
+    with StreamHost(Settings(limits=Limits(idle_seconds=0.05)), tmp_path) as host:
+        value = registry_of(HostCollector(host)).get_sample_value
+        host.relabel(Target("pets", classes=PETS), {"scores": CAT * 3}).result()
+        eventually(lambda: not host.status().streams)
+        assert (value("streamcoco_items_total", ONE), value("streamcoco_broken_total", ONE)) == (
+            3,
+            0,
+        )
+        assert value("streamcoco_window_items", ONE) is None
+    with StreamHost(state=tmp_path) as host:
+        value = registry_of(HostCollector(host)).get_sample_value
+        eventually(lambda: value("streamcoco_items_total", ONE) == 3)
+        assert value("streamcoco_streams", {"state": "stored"}) == 1
+        host.delete("pets").result()
+        assert value("streamcoco_items_total", ONE) is None

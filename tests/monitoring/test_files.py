@@ -1,6 +1,7 @@
 """The committed dashboards, rules and docs agree with their sources."""
 
 import re
+from importlib.util import find_spec
 
 import yaml
 
@@ -30,6 +31,7 @@ def test_dashboards_have_variables_units_and_descriptions():
         assert {"datasource", "stream"} <= {
             each["name"] for each in dashboard["templating"]["list"]
         }
+        assert not any("id" in each for each in dashboard["templating"]["list"])
     for panel in grafana_panels():
         assert panel["description"]
         assert panel["fieldConfig"]["defaults"]["unit"]
@@ -73,3 +75,8 @@ def test_compose_publishes_on_loopback_and_mounts_what_exists():
         for volume in service["volumes"]:
             if volume.startswith("./"):
                 assert (DASHBOARDS / volume.partition(":")[0]).is_dir()
+
+
+def test_the_images_compile_their_kernels_with_a_module_that_exists():
+    for recipe in DASHBOARDS / "Dockerfile", ROOT / "services/service.py":
+        assert find_spec(re.search(r"from (\S+) import warm_up", recipe.read_text())[1])

@@ -10,11 +10,12 @@ from streamcoco.plugin import Plugin
 
 plugin = Plugin(
     [f"c{digit}" for digit in range(10)],
-    stream="plugged",
+    stream=os.environ.get("PLUGGED_STREAM", "plugged"),
     url=os.environ.get("PLUGGED_URL"),
     budget_seconds=4,
     admin="PLUGGED_URL" not in os.environ,
 )
+PREFIX = os.environ.get("PLUGGED_PREFIX", "/v1")  # BentoML cannot call a dependency with one.
 
 
 def shown(answers):
@@ -22,7 +23,7 @@ def shown(answers):
 
 
 @plugin.attach
-@bentoml.service(workers=int(os.environ.get("PLUGGED_WORKERS", 1)), path_prefix="/v1")
+@bentoml.service(workers=int(os.environ.get("PLUGGED_WORKERS", 1)), path_prefix=PREFIX)
 class Plugged:
     def __init__(self):
         self.step = Relabeler.step
@@ -50,3 +51,12 @@ class Plugged:
 
     def __metrics__(self, text):
         return text + "# TYPE own_metric gauge\nown_metric 7"
+
+
+@bentoml.service(path_prefix="/v1")
+class Entry:
+    plugged = bentoml.depends(Plugged)
+
+    @bentoml.api
+    async def classify(self, items: dict) -> dict:
+        return await self.plugged.classify(items)

@@ -30,10 +30,9 @@ def processes(server):
 
 
 def lend_compiled_kernels(bento_source):
-    """Spare the Bento's copy a minute of compiling. numba knows a file by its size and time."""
+    """Spare the Bento's copy a minute of compiling."""
     for copy in bento_source.glob("streamcoco/**/*.py"):
         original = ROOT / copy.relative_to(bento_source)
-        shutil.copystat(original, copy)
         (copy.parent / "__pycache__").mkdir(exist_ok=True)
         for compiled in original.parent.glob(f"__pycache__/{original.stem}.*.nb[ic]"):
             shutil.copy(compiled, copy.parent / "__pycache__")
@@ -46,6 +45,13 @@ def test_the_bento_holds_the_package_and_its_requirements_only(home):
         "streamcoco",
         "services",
     }
+
+
+def test_the_image_compiles_its_kernels_and_owns_its_volume_before_it_drops_root(home):
+    recipe = (home / "bentos/streamcoco/tested/env/docker/Dockerfile").read_text()
+    steps = ["./src/streamcoco", "pip install -r", "warm_up()", "bentoml /state", "USER bentoml"]
+    places = [recipe.index(step) for step in steps]
+    assert places == sorted(places)
 
 
 def test_the_bento_serves_and_no_worker_outlives_its_supervisor(home, tmp_path):
@@ -64,8 +70,9 @@ def test_the_bento_serves_and_no_worker_outlives_its_supervisor(home, tmp_path):
         eventually(lambda: is_gone(worker))
         check_store(tmp_path)
 
-    # The same store under `bentoml serve` from the checkout.
-    with BentoServer(ROOT, env={"STREAMCOCO_STATE": str(tmp_path)}) as server:
+    # The same store under `bentoml serve` from the checkout, started as in an image.
+    env = {"STREAMCOCO_STATE": str(tmp_path), "BENTOML_CONTAINERIZED": "true"}
+    with BentoServer(ROOT, env=env) as server:
         client = server.client()
         assert client.flush() == 2
         assert client.results().ids == ["before any kill", "after the worker's"]

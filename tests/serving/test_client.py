@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from streamcoco import Relabeler
+from streamcoco import InputError, Relabeler
 from streamcoco.client import Client, ServiceError
 from tests.support.data import blobs
-from tests.support.server import free_port
+from tests.support.server import eventually, free_port
 
 PETS = ["cat", "dog", "fox"]
 
@@ -25,6 +25,7 @@ def proxy(server):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
+            running.authorization = self.headers["Authorization"]
             media_types.append(self.headers["Content-Type"])
             fault = faults.pop(0) if faults else None
             status, media_type, answer = fault, "text/html", b"<h1>Busy</h1>"
@@ -94,6 +95,49 @@ def test_a_refusal_is_raised_at_once_with_its_code(proxy, stream):
     assert len(proxy.media_types) == 1
 
 
+@pytest.mark.parametrize("status", [200, 204, 302, 404])
+def test_an_answer_that_is_not_the_services_is_an_error(proxy, status):
+    client = Client(proxy.url, classes=PETS)
+    for call in (
+        client.flush,
+        client.delete,
+        client.results,
+        lambda: client.relabel(scores=np.eye(3)),
+        lambda: client.mark_fallback(["a"]),
+    ):
+        proxy.faults.append(status)
+        with pytest.raises(ServiceError, match="not streamcoco's answer") as raised:
+            call()
+        assert (raised.value.code, raised.value.status) == ("http_error", status)
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:3000", "localhost:3000", "me:hush@localhost", ""])
+def test_a_url_without_a_scheme_is_refused_at_once(url):
+    with pytest.raises(InputError, match="http://") as raised:
+        Client(url)
+    assert "hush" not in str(raised.value)
+
+
+def test_secrets_are_sent_clean_and_never_shown(proxy):
+    url = proxy.url.replace("//", "//me:hush@")
+    for token, header in (" hush\r\n", "Bearer hush"), (None, "Basic bWU6aHVzaA=="):
+        proxy.faults.append("lose the answer")
+        with pytest.raises(ServiceError) as raised:
+            Client(url, token=token, retries=0).flush()
+        assert proxy.authorization == header
+        assert "hush" not in str(raised.value)
+    with pytest.raises(InputError, match="line break") as raised:
+        Client(url, token="hush\nhush")
+    assert "hush" not in str(raised.value)
+
+
+def test_labels_that_are_no_class_reach_the_caller_and_a_metric(server, stream):
+    client = server.client().for_stream(stream, classes=PETS)
+    ids = client.relabel(scores=np.eye(3)).ids
+    assert client.feedback(ids, ["cat", "wolf", "wolf"]).unknown_classes == ("wolf",)
+    eventually(lambda: server.metric("streamcoco_unknown_class_labels_total", stream=stream) == 2)
+
+
 def test_retries_end():
     with pytest.raises(ServiceError) as raised:
         Client(f"http://127.0.0.1:{free_port()}", retries=1).flush()
@@ -111,6 +155,29 @@ def test_the_token_comes_from_the_environment(server, monkeypatch):
 def test_a_tables_columns_are_matched_by_name(server, stream, prefix):
     scores = pd.DataFrame({"fox": [0.7], "cat": [0.2], "dog": [0.1]}).add_prefix(prefix)
     assert server.client(stream=stream, classes=PETS).relabel(scores=scores).labels == ["fox"]
+
+
+def test_tables_give_what_the_library_gives(server, stream):
+    client, local = server.client(stream=stream, classes=PETS), Relabeler(PETS)
+    data = blobs(200)
+    table = pd.DataFrame(data.features).add_prefix("f")
+    holed = table[100:].astype("Float64").iloc[:, ::-1]
+    holed.iloc[3, 0] = pd.NA
+    top = pd.DataFrame({"label": PETS, "score": 0.8})
+    for scores, features in (
+        (data.scores[:100], table[:100]),
+        (data.scores[100:], holed),
+        (top, table[:3]),
+    ):
+        answers = client.relabel(scores=scores, features=features)
+        expected = local.push(scores, features=features)
+        np.testing.assert_allclose(answers.probabilities, expected.probabilities, atol=1e-5)
+        np.testing.assert_allclose(answers.confidence, expected.confidence, atol=1e-5)
+    with pytest.raises(ServiceError, match="differ"):
+        client.relabel(scores=top, features=table[:3].add_prefix("other"))
+    with pytest.raises(ServiceError) as raised:
+        client.relabel(scores=[[1, 0, 0], [7, 0, 0]], features=table[:2])
+    assert raised.value.item == 1
 
 
 def test_a_huge_sparse_matrix_is_sent_sparse(server, stream):

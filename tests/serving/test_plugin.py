@@ -1,10 +1,11 @@
 """The plugin inside real BentoML services."""
 
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 
 from streamcoco import Config, InputError, Relabeler
@@ -12,7 +13,7 @@ from streamcoco.client import Client, ServiceError
 from streamcoco.plugin import Plugin
 from streamcoco.plugin.fallback import ModelAlone
 from tests.support.data import digits
-from tests.support.server import ROOT, BentoServer, eventually
+from tests.support.server import ROOT, BentoServer, eventually, is_gone
 
 DATA = digits()
 MODEL_LABELS = [DATA.classes[column] for column in DATA.scores.argmax(axis=1)]
@@ -22,9 +23,9 @@ class Plugged(BentoServer):
     readiness_path = "/v1/readyz"
     metrics_path = "/v1/metrics"
 
-    def __init__(self, token="s3cret", **env):
+    def __init__(self, token="s3cret", service="Plugged", **env):
         env = {f"PLUGGED_{name.upper()}": str(value) for name, value in env.items()}
-        service = "tests.serving.plugged_service:Plugged"
+        service = f"tests.serving.plugged_service:{service}"
         super().__init__(service, "--working-dir", ROOT, token=token, env=env)
 
     def classify(self, rows, route="classify", **changes):
@@ -99,7 +100,7 @@ def test_the_model_answers_when_the_engine_cannot(service, admin, mood, reason, 
 
 
 def test_bad_features_get_the_models_label(service):
-    answer = service.classify(slice(-1, None), features=[[None] * 64])
+    answer = service.classify(slice(-1, None), features=[[1e300] * 64])
     assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[-1:], True)
     assert service.metric("streamcoco_plugin_fallbacks_total", reason="invalid_input") == 1
 
@@ -137,6 +138,7 @@ def test_three_replicas_share_one_window_and_take_any_feedback(server, replicas)
             "matched": 100,
             "repeated": 0,
             "unknown": [],
+            "unknown_classes": [],
         }
     stats = counts(server.client(stream="plugged"))
     assert stats["window_items"] == stats["feedback"] == 900
@@ -165,6 +167,34 @@ def test_administration_routes_are_opt_in(replicas):
 def test_several_workers_without_a_url_are_refused():
     with pytest.raises(ServiceError, match=r"2 workers.*url="):
         Plugged(workers=2).start()
+
+
+def test_behind_another_service_it_needs_a_url():
+    with pytest.raises(ServiceError, match=r"bentoml.depends.*url="):
+        Plugged(service="Entry").start()
+
+
+def test_behind_another_service_with_a_url(server, stream):
+    shared = server.client(stream=stream, classes=["other", "classes"])
+    shared.relabel(scores=[0.5])
+    with Plugged(service="Entry", url=server.url, stream=stream, prefix="") as entry:
+        assert all(entry.classify(slice(row, row + 1))["fallback"] for row in range(10))
+        assert entry.get("/v1/readyz").status_code == 503  # Every call has been refused.
+        assert "model_version" in entry.log
+        shared.reset()
+        assert not entry.classify(slice(10, 20))["fallback"]
+        assert entry.get("/v1/readyz").status_code == 200
+        assert shared.feedback(["i10"], ["c0"]).matched == 1
+
+        workers = psutil.Process(entry.process.pid).children()
+        (inner,) = [worker for worker in workers if "Plugged" in worker.cmdline()]
+        entry.process.kill()
+        try:
+            eventually(lambda: is_gone(inner), seconds=30)
+        finally:
+            for worker in workers:  # The entry service has no plugin, so BentoML leaves it.
+                with suppress(psutil.NoSuchProcess):
+                    worker.kill()
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,9 @@ def relabel(server, stream, **keys):
 
 def test_relabel_answers_what_push_returns_less_finalized(server):
     answer = ok(server.post("/relabel", {"classes": PETS, "scores": SCORES[:1], "ids": [17]}))
-    assert np.argmax(answer.pop("probabilities")) == 0
+    (probabilities,) = answer.pop("probabilities")
+    assert np.argmax(probabilities) == 0
+    assert answer.pop("confidence") == [max(probabilities)]
     assert answer == {
         "ids": ["17"],
         "labels": ["cat"],
@@ -59,7 +61,12 @@ def test_top_k_keeps_the_largest_probabilities_and_names_them(server, stream):
 def test_feedback_reaches_the_metrics(server, stream):
     ok(relabel(server, stream, ids=["a", "b"]))
     body = {"stream": stream, "ids": ["a", "b", "z"], "labels": ["cat", "dog", "cat"]}
-    assert ok(server.post("/feedback", body)) == {"matched": 2, "repeated": 0, "unknown": ["z"]}
+    assert ok(server.post("/feedback", body)) == {
+        "matched": 2,
+        "repeated": 0,
+        "unknown": ["z"],
+        "unknown_classes": [],
+    }
     eventually(lambda: server.metric("streamcoco_feedback_total", stream=stream) == 2)
     assert server.metric("streamcoco_accuracy", stream=stream, source="base") == 0.5
     assert server.metric("streamcoco_http_requests_total", route="feedback", status="200") >= 1

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from streamcoco.cli.serve import serve
 from streamcoco.client import ServiceError
 from streamcoco.host import StreamHost
-from tests.support.server import Server, eventually, is_gone
+from tests.support.server import Server, eventually, free_port, is_gone
 
 
 def failure(*arguments):
@@ -26,7 +26,7 @@ def failure(*arguments):
 
 def stored(folder):
     StreamHost(state=folder).close()
-    return max(folder.iterdir(), key=lambda file: file.stat().st_size)
+    return folder / "streamcoco.sqlite"
 
 
 def test_a_wrong_config_names_the_key_and_the_launcher_shows_it(tmp_path):
@@ -65,6 +65,7 @@ def test_a_port_in_use_is_refused():
     [
         ("--workers 2", "need --ray"),
         ("--join", "need --ray"),
+        ("--state folder --no-state", "not both"),
         ("--ray local --join --state folder", "Leave them out"),
     ],
 )
@@ -72,6 +73,51 @@ def test_options_that_do_not_go_together(arguments, words):
     result = CliRunner().invoke(serve, arguments)
     assert result.exit_code == 2
     assert words in result.output
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """`streamcoco serve` with a port and a proxy's name, and so no token."""
+    env = {"XDG_STATE_HOME": str(tmp_path_factory.mktemp("home")), "STREAMCOCO_NO_STATE": ""}
+    server = Server("--allow-host", "Proxy.example", env=env)
+    server.port = free_port()
+    with server:
+        yield server
+
+
+def test_it_is_durable_by_default_and_says_where(plain):
+    assert f"state in {plain.env['XDG_STATE_HOME']}/streamcoco/port-{plain.port}\n" in plain.log
+    client = plain.client(classes=["a", "b"])
+    client.relabel(scores=[0.9], ids=["kept"])
+    plain.kill()
+    plain.start()
+    assert client.feedback(["kept"], ["a"]).matched == 1
+
+
+@pytest.mark.parametrize("arguments", [["--no-state"], ["--port", "0"]])
+def test_without_state_it_writes_nothing_and_refuses_other_cursors(tmp_path, arguments):
+    server = Server(*arguments, env={"XDG_STATE_HOME": str(tmp_path), "STREAMCOCO_NO_STATE": ""})
+    server.port = free_port()
+    with server:
+        client = server.client(classes=["a", "b"])
+        client.relabel(scores=[0.9, 0.8])
+        client.flush()
+        assert server.post("/results", {"after": 1}).json()["code"] == "cursor_expired"
+        assert client.results(client.results(limit=1).next).labels == ["b"]
+        assert "keeps no state" in server.log
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_without_a_token_only_its_own_names_reach_it(plain, server):
+    def status(running, host, path="/streams"):
+        return running.get(path, headers={"Host": host}).status_code
+
+    for host in "localhost", "LOCALHOST.:80", "[::1]:3000", "127.0.0.1:1", "proxy.example:443":
+        assert status(plain, host) == 200
+    for host in "other.example", "localhost.other.example:3000", "127.0.0.1.other.example":
+        for path in "/streams", "/metrics", "/dashboard/data":
+            assert status(plain, host, path) == 403
+        assert status(plain, host, "/readyz") == status(server, host) == 200
 
 
 def test_the_service_turns_usage_reports_off(monkeypatch):

@@ -1,6 +1,7 @@
 """Short ways to drive a host, whether it runs in this process or on a cluster."""
 
 import time
+from dataclasses import replace
 
 from streamcoco import Config
 from streamcoco.host import Limits, Settings, StreamSettings, Target
@@ -40,7 +41,8 @@ def feedback(host, start, stop, stream="default", **options):
 
 
 def results(host, stream="default", after=0):
-    return host.results(stream, after, limit=100_000).result(PATIENCE)
+    """Without the times, in which two hosts never agree."""
+    return replace(host.results(stream, after, limit=100_000).result(PATIENCE), times=[])
 
 
 def stats(host, stream="default", version=""):

@@ -23,8 +23,11 @@ def promtool(*arguments, text=None):
 
 
 def grafana_dashboards():
+    """Those that show a service's metrics."""
     paths = sorted((DASHBOARDS / "grafana" / "dashboards").glob("*.json"))
-    return [json.loads(path.read_text(encoding="utf-8")) for path in paths]
+    return [
+        json.loads(path.read_text(encoding="utf-8")) for path in paths if path.stem != "consume"
+    ]
 
 
 def grafana_panels():

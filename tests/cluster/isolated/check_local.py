@@ -7,7 +7,9 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from streamcoco.cli.backup import backup
 from streamcoco.host import StreamHost
 from tests.cluster.isolated.front import post, relabel_over_http, serving
 from tests.support.hosts import DATA, ids, relabel, results, settings, wait_for
@@ -41,6 +43,24 @@ def test_the_routes_and_metrics_are_those_of_one_process(server):
         return [float(line.split()[-1]) for line in lines if line.startswith("streamcoco_items_t")]
 
     wait_for(lambda: items_total() == [200, 200])
+
+
+def test_no_counter_falls_between_the_workers(server):
+    seen = []
+    for row in range(60):
+        relabel_over_http(server, row, row + 1, "busy")
+        lines = httpx.get(f"{server.url}/metrics", trust_env=False).text.splitlines()
+        seen.append(sum(float(x.split()[-1]) for x in lines if x.startswith("streamcoco_items_t")))
+    assert seen == sorted(seen)
+    assert seen[0] < seen[-1]
+
+
+def test_a_backup_comes_from_the_keeper(server, tmp_path):
+    outcome = CliRunner().invoke(backup, ["--url", server.url, "-o", tmp_path / "copy"])
+    assert outcome.exit_code == 0, outcome.output
+    with StreamHost(settings(), tmp_path / "copy") as host:
+        host.flush("d").result()
+        assert results(host, "d").ids == ids(0, 200)
 
 
 def test_local_ray_listens_on_loopback_and_has_a_home_of_its_own(server):

@@ -1,0 +1,57 @@
+"""`streamcoco export`."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from streamcoco.cli.backup import source_options
+
+
+@click.command()
+@source_options
+@click.option("--stream", help="Needed where there are several.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    default="-",
+    help="A .parquet, .csv, .tsv or .jsonl file, also with .gz.  [default: standard output]",
+)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["csv", "tsv", "jsonl", "parquet"]),
+    help="Where the output's name does not say.  [default: csv]",
+)
+def export(
+    url: str | None, state: Path | None, stream: str | None, output: Path, output_format: str | None
+) -> None:
+    """Write a stream's items with their best known labels, for retraining."""
+    from streamcoco.cli.export_table import format_of, write_history
+    from streamcoco.cli.stores import opened
+    from streamcoco.host.backup import copy_stream
+    from streamcoco.host.history import read_history
+    from streamcoco.host.sqlite_store import SqliteStore
+
+    output_format = format_of(output, output_format)
+    with TemporaryDirectory(prefix="streamcoco-") as folder, opened(url, state) as source:
+        name = _chosen(stream, source.streams)
+        with closing(SqliteStore(folder)) as copy:
+            copy_stream(partial(source.read, name), name, copy)
+            count = write_history(partial(read_history, copy, name), output, output_format)
+    click.echo(f"Exported {count:,} item{'s' * (count != 1)} of stream {name!r}.", err=True)
+
+
+def _chosen(stream: str | None, streams: list[str]) -> str:
+    if stream is None and len(streams) == 1:
+        return streams[0]
+    if stream is not None and stream in streams:
+        return stream
+    cause = "Choose one with --stream." if stream is None else f"There is no stream {stream!r}."
+    names = ", ".join(map(repr, streams[:10])) + ", ..." * (len(streams) > 10)
+    raise click.ClickException(
+        f"{cause} The streams are {names}." if streams else "No streams yet."
+    )

@@ -1,0 +1,122 @@
+"""The table that `streamcoco export` writes."""
+
+import gzip
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+import pyarrow as pa
+
+from streamcoco.host.history import Columns
+from streamcoco.tables.options import STANDARD_STREAM
+from streamcoco.tables.read.folders import format_by_name
+from streamcoco.tables.write.staging import Staging
+from streamcoco.tables.write.writers import (
+    DelimitedWriter,
+    JsonLinesWriter,
+    ParquetWriter,
+    Writer,
+    as_spreadsheet_text,
+)
+
+History = Callable[[], Iterator[tuple[Columns, bool]]]
+
+_BLOCK_ROWS = 10_000
+_LABELS = ("base_label", "served_label", "label")
+
+
+def format_of(output: Path, stated: str | None) -> str:
+    if stated or output == STANDARD_STREAM:
+        return stated or "csv"
+    if named := format_by_name(output):
+        return named
+    raise click.UsageError(f"{output}: end it in .parquet, .csv, .tsv or .jsonl, or give --format.")
+
+
+def write_history(history: History, output: Path, output_format: str) -> int:
+    """The file appears whole or not at all. Returns the number of rows."""
+    schema, count = _schema(history), 0
+    with Staging() as staging, ExitStack() as stack:
+        file: Any = staging.open(output)
+        if output.suffix.lower() == ".gz":
+            file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file, mtime=0))
+        writer = _writer(file, output_format)
+        try:
+            for rows in _blocks(history):
+                writer.write(_table(rows, schema, isinstance(writer, DelimitedWriter)))
+                count += len(rows)
+        except BaseException:
+            if isinstance(writer, ParquetWriter):
+                writer.abandon()
+            raise
+        writer.close()
+    return count
+
+
+def _writer(file: Any, output_format: str) -> Writer:
+    if output_format == "parquet":
+        return ParquetWriter(file)
+    if output_format == "jsonl":
+        return JsonLinesWriter(file)
+    return DelimitedWriter(file, "\t" if output_format == "tsv" else ",")
+
+
+def _schema(history: History) -> pa.Schema:
+    """Labels keep their type where all have the same one, and are text otherwise."""
+    kinds, has_lists = set[type](), False
+    for columns, _ in history():
+        for name in ("labels", "base_labels", "served_labels", "true_labels"):
+            for label in columns[name]:
+                has_lists |= isinstance(label, list)
+                kinds.update(map(type, _names(label)))
+    kind = pa.int64() if kinds == {int} else pa.bool_() if kinds == {bool} else pa.string()
+    return pa.schema(
+        {
+            "id": pa.string(),
+            "time": pa.timestamp("us", "UTC"),
+            "model_version": pa.string(),
+            **dict.fromkeys(_LABELS, pa.list_(kind) if has_lists else kind),
+            "confidence": pa.float64(),
+            "from_feedback": pa.bool_(),
+            "finalized": pa.bool_(),
+        }
+    )
+
+
+def _blocks(history: History) -> Iterator[list[tuple[Any, ...]]]:
+    """Rows in the order of the schema. The last block may be empty."""
+    order = ("ids", "times", "model_versions", "base_labels", "served_labels")
+    rows: list[tuple[Any, ...]] = []
+    for columns, finalized in history():
+        for item, time, version, base, served, label, confidence, truth in zip(
+            *(columns[name] for name in (*order, "labels", "confidence", "true_labels")),
+            strict=True,
+        ):
+            best = (label, round(confidence, 6), False) if truth is None else (truth, 1.0, True)
+            micros = None if time is None else round(time * 1e6)
+            rows.append((item, micros, version, base, served, *best, finalized))
+        if len(rows) >= _BLOCK_ROWS:
+            yield rows
+            rows = []
+    yield rows
+
+
+def _table(rows: list[tuple[Any, ...]], schema: pa.Schema, for_spreadsheets: bool) -> pa.Table:
+    columns = []
+    for index, field in enumerate(schema):
+        values = [row[index] for row in rows]
+        if pa.types.is_list(field.type):
+            text = field.type.value_type == pa.string()
+            lists = (None if value is None else _names(value) for value in values)
+            values = [[*map(str, names)] if names and text else names for names in lists]
+        elif field.type == pa.string():
+            values = [None if value is None else str(value) for value in values]
+        column = pa.array(values, field.type)
+        columns.append(as_spreadsheet_text(column) if for_spreadsheets else column)
+    return pa.table(columns, schema=schema)
+
+
+def _names(label: Any) -> list[Any]:
+    return label if isinstance(label, list) else [] if label is None else [label]

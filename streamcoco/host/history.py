@@ -1,0 +1,64 @@
+"""Every item that a store holds of one stream, with the best label known for it now."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import Any
+
+from streamcoco.host.backup import PART_ITEMS
+from streamcoco.host.results_log import from_amendment, from_chunk, to_chunk
+from streamcoco.host.settings import Limits, StreamSettings
+from streamcoco.host.store import Chunk, Span, Store
+from streamcoco.host.stream import Stream
+from streamcoco.results import Label
+
+Columns = dict[str, list[Any]]
+
+
+def read_history(store: Store, name: str) -> Iterator[tuple[Columns, bool]]:
+    """Blocks of columns as `from_chunk` names them, oldest first, and whether they are finalized.
+
+    Labels and fallbacks that came after an item was finalized are worked in.
+    """
+    saved = store.load(name)
+    news = _news_by_cursor(store, name, saved.span)
+    for chunk in _chunks(store, name, saved.span):
+        columns = from_chunk(chunk)
+        for row in range(chunk.stop - chunk.start) if news else ():
+            for truth in news.get(chunk.start + row, ()):
+                if truth is None:
+                    columns["served_labels"][row] = columns["base_labels"][row]
+                else:
+                    columns["true_labels"][row] = truth
+        yield columns, True
+    stream = Stream(name, StreamSettings(), Limits())
+    stream.restore(saved, follow_settings=False)
+    for model in stream.models.values():
+        if len(window := model.engine.peek()):
+            given = model.answers.peek(window.ids)
+            yield from_chunk(to_chunk(0, model.given_name, window, given)), False
+
+
+def _news_by_cursor(store: Store, name: str, span: Span) -> dict[int, list[Label | None]]:
+    """An id may come again after the horizon. An amendment is for the last one before it."""
+    amendments = store.amendments(name, span.start, span.stop)
+    waiting = deque((each.cursor, from_amendment(each)) for each in amendments)
+    latest: dict[tuple[str, str], int | None] = {
+        (version, item): None for _, items in waiting for version, item, _ in items
+    }
+    news = defaultdict(list)
+    for chunk in _chunks(store, name, span) if waiting else ():
+        columns = from_chunk(chunk)
+        keys = zip(columns["model_versions"], columns["ids"], strict=True)
+        latest.update({key: at for at, key in enumerate(keys, chunk.start) if key in latest})
+        while waiting and waiting[0][0] <= chunk.stop:
+            for version, item, truth in waiting.popleft()[1]:
+                if (cursor := latest[version, item]) is not None:
+                    news[cursor].append(truth)
+    return news
+
+
+def _chunks(store: Store, name: str, span: Span) -> Iterator[Chunk]:
+    cursor = span.start
+    while chunks := store.read(name, cursor, PART_ITEMS).chunks:
+        yield from chunks
+        cursor = chunks[-1].stop
