@@ -5,6 +5,7 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
+from dashboards.consume import consume
 from dashboards.engine import engine
 from dashboards.overview import overview
 
@@ -14,7 +15,7 @@ FOLDER = Path(__file__).parent / "grafana" / "dashboards"
 def documents() -> dict[str, str]:
     """Each dashboard's JSON, by file name."""
     texts = {}
-    for build in (overview, engine):
+    for build in (overview, engine, consume):
         document = json.loads(JSONEncoder().encode(build().build()))
         for number, panel in enumerate(document["panels"], start=1):
             panel["id"] = number

@@ -5,6 +5,7 @@ global:
 rule_files:
   - rules.yml
   - alerts.yml
+  - consume_alerts.yml
 
 # To be paged, name your Alertmanager:
 # alerting:
@@ -19,3 +20,7 @@ scrape_configs:
     # When STREAMCOCO_TOKEN is set:
     # authorization:
     #   credentials_file: /etc/prometheus/streamcoco-token
+  # For `streamcoco consume --metrics-port 9464`. StreamcocoConsumerDown looks for this name.
+  # - job_name: streamcoco-consume
+  #   static_configs:
+  #     - targets: ["consumer:9464"]

@@ -3,6 +3,7 @@
 import click
 
 from streamcoco.cli.backup import backup
+from streamcoco.cli.consume import consume
 from streamcoco.cli.demo import demo
 from streamcoco.cli.evaluate import evaluate
 from streamcoco.cli.export import export
@@ -10,7 +11,7 @@ from streamcoco.cli.relabel import relabel
 from streamcoco.cli.serve import serve
 
 
-@click.group(commands=[backup, demo, evaluate, export, relabel, serve])
+@click.group(commands=[backup, consume, demo, evaluate, export, relabel, serve])
 @click.version_option(package_name="streamcoco")
 def main() -> None:
     """Make a deployed classifier more accurate without retraining it."""

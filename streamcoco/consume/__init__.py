@@ -1,0 +1,1 @@
+"""`streamcoco consume`: relabelling messages from Redis Streams and Kafka."""
