@@ -1,5 +1,6 @@
 """Reading and writing on their own threads, while the engine works."""
 
+import time
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -8,6 +9,9 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+_POLL_SECONDS = 0.25
+_STOP_SECONDS = 3.0
 
 
 class Ahead(Generic[T]):
@@ -37,6 +41,22 @@ class Ahead(Generic[T]):
         if isinstance(value, BaseException):
             raise value
         return value[0]
+
+    def polled(self, stop: threading.Event) -> Iterator[T | None]:
+        """The values, with None for each short while without one.
+
+        After `stop`, a generator that stays silent is given up: it may be stuck in a read.
+        """
+        heard = time.monotonic()
+        while not stop.is_set() or time.monotonic() < heard + _STOP_SECONDS:
+            try:
+                yield self.get(_POLL_SECONDS)
+                heard = time.monotonic()
+            except queue.Empty:
+                heard = heard if stop.is_set() else time.monotonic()
+                yield None
+            except StopIteration:
+                return
 
     def __iter__(self) -> Iterator[T]:
         return self

@@ -72,6 +72,15 @@ class Block:
         table = self.table.take(rows)
         return replace(self, table=table, lines=self.lines[rows], records=records, numbers={})
 
+    def cut_around(self, row: int, error: str) -> list["Block | BadRow"]:
+        """The bad row between the others. A long block is only halved, as it may have many."""
+        rows = np.arange(len(self))
+        if len(self) > 64:
+            return [self.take(half) for half in np.array_split(rows, 2)]
+        text = None if self.records is None else self.records[row].as_py().decode()
+        before, after = ([self.take(s)] if len(s) else [] for s in (rows[:row], rows[row + 1 :]))
+        return [*before, BadRow(error, text or self.table.slice(row, 1)), *after]
+
     def error(self, row: int, column: str | None, problem: str) -> InputError:
         where = place(self.origin, self.lines[row])
         where += "" if column is None else f", column {shown(column)}"

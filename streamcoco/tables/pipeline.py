@@ -36,8 +36,6 @@ MAX_STREAMS = 10_000
 # A quiet stream would hold up all later rows. So at every multiple of this many rows of input,
 # those that have waited this long are settled. The rule depends on row numbers alone.
 PATIENCE_ROWS = 1 << 18
-_POLL_SECONDS = 0.25
-_STOP_SECONDS = 3.0  # After a stop, how long a silent reader is waited for.
 
 
 class Purpose(Protocol):
@@ -131,7 +129,7 @@ class Pipeline:
         with closing(decoded), closing(self._backlog):
             failure = None
             try:
-                for part in _polled(decoded, live) if live else decoded:
+                for part in decoded.polled(live.stop) if live else decoded:
                     if isinstance(part, _Decoded):
                         self._add(part)
                     elif part:
@@ -207,23 +205,17 @@ class Pipeline:
                 if isinstance(whole, Pause):
                     yield whole
                     continue
-                pending = list(_cut_at_deadlines(whole, count))[::-1]
+                pending: list[Block | BadRow] = [*reversed(list(_cut_at_deadlines(whole, count)))]
                 while pending:
-                    block = pending.pop()
+                    if isinstance(block := pending.pop(), BadRow):
+                        set_aside(block)
+                        continue
                     try:
                         part = self._decode_block(block, count, purpose, keep_stream)
                     except InputError as error:
                         if error.item is None or not isolates:
                             raise
-                        if len(block) > 1:
-                            pending += _cut_around(block, error.item)[::-1]
-                            continue
-                        row = (
-                            block.table
-                            if block.records is None
-                            else block.records[0].as_py().decode()
-                        )
-                        set_aside(BadRow(str(error), row))
+                        pending += block.cut_around(error.item, str(error))[::-1]
                     else:
                         count = part.end
                         yield part
@@ -295,22 +287,3 @@ def _cut_at_deadlines(block: Block, start: int) -> Iterator[Block]:
         yield block.take(rows)
 
 
-def _cut_around(block: Block, row: int) -> list[Block]:
-    """Parts of which one is the bad row. A long block is halved, as it may have many."""
-    cuts = [len(block) // 2] if len(block) > 64 else [row, row + 1]
-    return [block.take(rows) for rows in np.split(np.arange(len(block)), cuts) if len(rows)]
-
-
-def _polled(parts: Ahead[_Decoded | Pause], live: Live) -> Iterator[_Decoded | Pause | None]:
-    """The parts, with None for each short while without one."""
-    heard = time.monotonic()
-    # A reader that still waits for its first byte does not see the stop.
-    while not live.stop.is_set() or time.monotonic() < heard + _STOP_SECONDS:
-        try:
-            yield parts.get(_POLL_SECONDS)
-            heard = time.monotonic()
-        except queue.Empty:
-            heard = heard if live.stop.is_set() else time.monotonic()
-            yield None
-        except StopIteration:
-            return

@@ -94,3 +94,12 @@ def test_a_live_run_saves_its_state_as_it_goes(tmp_path, monkeypatch):
 
     result = invoke("relabel", piped(log, write), "--state", tmp_path / "state", "--on-arrival")
     assert (result.exit_code, seen) == (0, [True])
+
+
+@pytest.mark.parametrize("first", ["[1]", "N/A", "failed"])
+def test_a_bad_first_row_does_not_set_the_standard(tmp_path, first):
+    (log := tmp_path / "log.csv").write_text(
+        f"score_a,score_b,embedding\n1,0,{first}\n" + "1,0,[1 2]\n" * 4
+    )
+    assert len(relabel(log, "--bad-rows", tmp_path / "bad.jsonl")) == 4
+    assert load(tmp_path / "bad.jsonl")[0]["row"]["embedding"] == first

@@ -5,11 +5,14 @@ import base64
 import json
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 from pyarrow import compute
+
+from streamcoco.inputs.spelling import is_missing
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 _LIST_MEMBER = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,;|]+))""")
@@ -131,10 +134,16 @@ def first_value(cells: pa.Array) -> Any:
     return next((value for cell in cells if (value := cell.as_py()) not in (None, "", [])), None)
 
 
+def mostly_starts_with(cells: pa.Array, opening: re.Pattern[str]) -> bool:
+    """Judged by a text column's first few values, so that one bad row does not decide it."""
+    first = list(islice((text for cell in cells if not is_missing(text := cell.as_py())), 5))
+    return 2 * sum(opening.match(text) is not None for text in first) >= max(len(first), 1)
+
+
 def holds_lists(cells: pa.Array) -> bool:
     if not is_text(cells.type):
         return is_list(cells.type)
-    return _OPENS_LIST.match(first_value(cells) or "") is not None
+    return mostly_starts_with(cells, _OPENS_LIST)
 
 
 def as_lists(cells: pa.Array) -> pa.Array:

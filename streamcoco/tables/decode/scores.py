@@ -22,10 +22,10 @@ from streamcoco.tables.decode.cells import (
     as_name_lists,
     as_names,
     as_objects,
-    first_value,
     holds_lists,
     is_list,
     is_text,
+    mostly_starts_with,
     plain_id,
 )
 from streamcoco.tables.decode.columns import Roles, listing
@@ -49,7 +49,7 @@ def holds_named(block: Block, names: Sequence[str]) -> bool:
         return False
     cells = block.column(names[0])
     if is_text(cells.type):
-        return _OPENS_NAMED.match(first_value(cells) or "") is not None
+        return mostly_starts_with(cells, _OPENS_NAMED)
     kind = cells.type
     while is_list(kind):
         kind = kind.value_type

@@ -93,8 +93,9 @@ class _Parser:
         self._header: bytes | None = None
         self._names: list[str] = []
         self._open, self._open_line = bytearray(), 0  # A row that is still inside quotes.
-        mark = re.escape(origin.delimiter.encode())
-        self._filler = b' \t\r\n\x1a"' + origin.delimiter.encode()
+        self._delimiter = origin.delimiter.encode()
+        mark = re.escape(self._delimiter)
+        self._filler = b' \t\r\n\x1a"' + self._delimiter
         self._reader = partial(
             csv.reader, delimiter=origin.delimiter, skipinitialspace=header.spaced, strict=True
         )
@@ -134,7 +135,9 @@ class _Parser:
             self._open_line = self._line
         # A first quote goes on with an open value. The reader takes the last only if one is left.
         text = self._spaces_after_quote.sub(b'"', b'"' + line if self._open else line)
-        reader = self._reader([text.decode(), '"'])
+        # Fields before the first quote and after the last would only cost time.
+        start = text.rfind(self._delimiter, 0, text.find(b'"')) + 1
+        reader = self._reader([text[start : text.rfind(b'"') + 2].decode("latin-1"), '"'])
         self._open += line
         try:
             next(reader)
