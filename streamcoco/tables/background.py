@@ -1,8 +1,8 @@
 """Reading and writing on their own threads, while the engine works."""
 
-import time
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """A log's way through the engine: rows go in, and come out in the same order with answers."""
 
-import queue
-import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
@@ -285,5 +283,3 @@ def _cut_at_deadlines(block: Block, start: int) -> Iterator[Block]:
         return
     for rows in np.split(np.arange(len(block)), cuts):
         yield block.take(rows)
-
-
