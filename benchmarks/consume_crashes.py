@@ -45,9 +45,9 @@ def crash(broker: Any, folder: str, kills: int) -> dict[str, tuple[int, ...]]:
         answered = len({answer["id"] for answer in pipe.answers()})
         assert answered < sent, "The consumer was idle when it was killed."
     with pipe.process(*flags) as process:
-        while tally(pipe.answers(), sent)[0]:
-            pipe.wait_for(process, broker.count(pipe.to) + 1)
-            time.sleep(2)
+        deadline = time.monotonic() + 60
+        while tally(pipe.answers(), sent)[0] and time.monotonic() < deadline:
+            time.sleep(1)
         process.terminate()
         process.wait()
     final = max(sent - WINDOW, 0)

@@ -59,7 +59,7 @@ def _open_service(options: Options, waiter: Waiter, metrics: Metrics, stack: Exi
         return RemoteService(stack.enter_context(Client(options.url, retries=0)), waiter)
     settings = load_settings(options.config) if options.config else Settings()
     try:
-        host = stack.enter_context(StreamHost(settings, options.state))
+        host = stack.enter_context(StreamHost(settings, options.state, one_blas_thread=True))
     except StoreLockedError:
         raise ConsumeError(
             f"Another process is using the state in {options.state}. To run several consumers, "
