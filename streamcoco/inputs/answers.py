@@ -70,8 +70,9 @@ def token_pairs(row: int, entry: Any) -> list[tuple[Any, Any]]:
     """(token, log-probability) at the answer's first position, from an API's own structures."""
     for key in ("content", "top_logprobs"):  # OpenAI's `logprobs`, and one token of its content.
         if is_collection(inner := _field(entry, key)) and len(inner):
-            entry = inner[0] if key == "content" else inner
+            entry = next(iter(inner)) if key == "content" else inner
     if is_collection(entry) and len(entry):
+        entry = list(entry)
         if is_collection(inner := _field(entry[0], "top_logprobs")):
             entry = inner if len(inner) else entry[0]
         elif isinstance(entry[0], Mapping) and entry[0].keys().isdisjoint(("logprob", "score")):
@@ -96,8 +97,7 @@ def as_logits(logprobs: Floats, multilabel: bool) -> Floats:
     if multilabel or logprobs.shape[1] == 1:
         own = logprobs.astype(np.float64).clip(_LOWEST, -math.exp(_LOWEST))
         return own - np.log(-np.expm1(own))
-    best = logprobs.max(axis=1, keepdims=True)
-    return np.maximum(logprobs, np.maximum(best, -1e9) + _LOWEST)
+    return np.maximum(logprobs, logprobs.max(axis=1, keepdims=True, initial=-1e9) + _LOWEST)
 
 
 def _not_a_logprob(row: int, value: float) -> Exception:

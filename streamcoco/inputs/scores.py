@@ -58,6 +58,10 @@ def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, 
         values = read_named(rows, classes, config, limit, digests)
     else:
         order = class_order("scores", names, classes)
+        if kind == "logprob" and isinstance(rows, list):  # JSON writers turn -inf into null.
+            rows = [
+                [-np.inf if v is None else v for v in r] if type(r) is list else r for r in rows
+            ]
         values = matrix_of("scores", rows)
         if order is not None and len(order) == values.shape[1]:
             values = values.take(order, axis=1)
@@ -75,7 +79,7 @@ def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, 
 def _are_tokens(rows: list[Any]) -> bool:
     first = rows[0]
     if is_collection(first) and len(first):
-        first = next(iter(first))
+        first = next((part for part in first if part is not None), None)
     return not isinstance(first, Real)
 
 

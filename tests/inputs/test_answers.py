@@ -53,6 +53,7 @@ def test_a_lone_logprob_says_how_sure_the_answer_is():
 def test_logprobs_as_numbers():
     scores = read([[log(0.25), log(0.75), -inf]], "logprob")
     np.testing.assert_allclose(softmax(scores[0]), [0.25, 0.75, 0], atol=1e-6)
+    assert read([[None, -0.1, None]], "logprob").tolist() == [[-25, 0, -25]]
     assert softmax(read([log(0.9)], "logprob", [0, 1])[0])[1] == pytest.approx(0.9)
     labels = read([{"yes": log(0.9), "no": log(0.6)}], "logprob", multilabel=True)
     np.testing.assert_allclose(expit(labels[0]), [0.6, 0.9, 0], atol=1e-6)
