@@ -7,19 +7,14 @@ tokenizer.json and onnx/model.onnx. The example messages are model-written and m
 """
 
 import os
-from pathlib import Path
 
 import bentoml
-import numpy as np
-import onnxruntime
-from huggingface_hub import hf_hub_download
 from sklearn.linear_model import LogisticRegression
-from tokenizers import Padding, Tokenizer, Truncation
 
 from streamcoco import Config
 from streamcoco.plugin import Plugin
+from streamcoco.text import TextEncoder
 
-MAX_TOKENS = 256
 EXAMPLES = {
     "account": [
         "I forgot my password and the reset email never comes.",
@@ -47,33 +42,12 @@ EXAMPLES = {
 plugin = Plugin(sorted(EXAMPLES), Config(metric="cosine"), stream="support", admin=True)
 
 
-def model_file(name: str) -> str:
-    folder = os.environ.get("MINILM_DIR")
-    return str(Path(folder, name)) if folder else hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
-
-
-class Encoder:
-    def __init__(self) -> None:
-        tokenizer = Tokenizer.from_file(model_file("tokenizer.json"))
-        tokenizer.truncation, tokenizer.padding = Truncation(MAX_TOKENS), Padding()
-        self._tokenizer = tokenizer.compile()
-        self._session = onnxruntime.InferenceSession(model_file("onnx/model.onnx"))
-
-    def __call__(self, texts: list[str]) -> np.ndarray:
-        """(n, 384) unit vectors: the mean over each text's tokens."""
-        encodings = self._tokenizer.encode_batch(texts)
-        mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
-        tokens = np.array([encoding.ids for encoding in encodings], np.int64)
-        inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
-        sums = (self._session.run(None, inputs)[0] * mask[:, :, None]).sum(axis=1)
-        return (sums / np.linalg.norm(sums, axis=1, keepdims=True)).astype(np.float32)
-
-
 @plugin.attach
 @bentoml.service
 class Support:
     def __init__(self) -> None:
-        self.encode = Encoder()
+        model = os.environ.get("MINILM_DIR") or "Xenova/all-MiniLM-L6-v2"
+        self.encode = TextEncoder(model, pooling="mean", max_tokens=256).encode
         texts = [text for texts in EXAMPLES.values() for text in texts]
         topics = [topic for topic, texts in EXAMPLES.items() for _ in texts]
         self.model = LogisticRegression(C=10).fit(self.encode(texts), topics)

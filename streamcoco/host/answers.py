@@ -1,10 +1,9 @@
 """What was served for the items still in a window, and when. The engine has no clock."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from streamcoco.engine import codec
 from streamcoco.results import Label
 
 
@@ -20,15 +19,14 @@ class Given(NamedTuple):
 class OpenAnswers:
     """One entry for each item of a window, oldest first."""
 
-    def __init__(self, data: bytes = b"") -> None:
-        saved = codec.unpack(data) if data else {}
+    def __init__(self, saved: Mapping[str, Sequence[Any]]) -> None:
         self._given = {item: Given(*fields) for item, fields in saved.items()}
 
     def __contains__(self, item: str) -> bool:
         return item in self._given
 
-    def to_bytes(self) -> bytes:
-        return codec.pack(self._given)
+    def export(self) -> Mapping[str, Sequence[Any]]:
+        return self._given
 
     def add(self, ids: Sequence[str], time: float | None, served: Any, base: Any) -> None:
         for item, label, model_label in zip(ids, served, base, strict=True):

@@ -58,6 +58,7 @@ class Meter:
         return StreamStatus(
             name=stream.name,
             versions={model.name: model.engine.stats() for model in models},
+            peaks={model.name: model.peaks for model in models},
             created={model.name: model.created for model in models},
             requests=dict(self.requests),
             refusals={},

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from streamcoco.config import Config
+from streamcoco.host.peaks import Peaks
 from streamcoco.results import ClassName, Explanation
 from streamcoco.stats import Stats
 
@@ -34,6 +35,7 @@ class StreamStatus:
 
     name: str
     versions: Mapping[str, Stats]  # By model version; "" where callers name none.
+    peaks: Mapping[str, Peaks]  # By model version.
     created: Mapping[str, float]  # Unix seconds at which each version's counts began.
     requests: Mapping[str, int]  # Calls that were taken up, by name: "relabel", "feedback", ...
     refusals: Mapping[str, int]  # By error code.

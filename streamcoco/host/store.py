@@ -14,7 +14,7 @@ class Snapshot(NamedTuple):
     saved: float
     used: float  # When it last got items.
     due: float | None  # When it must be flushed or expired, even if no call comes.
-    answers: bytes = b""  # What was served for the items in its window.
+    answers: bytes = b""  # The host's own record of what it served.
 
 
 class Entry(NamedTuple):

@@ -9,6 +9,7 @@ from streamcoco.core.batch import Batch
 from streamcoco.engine import codec
 from streamcoco.engine.policy import named
 from streamcoco.host.answers import OpenAnswers
+from streamcoco.host.peaks import Peaks, raised
 from streamcoco.host.store import Entry, Snapshot
 from streamcoco.relabeler import Relabeler, Step
 from streamcoco.results import Label
@@ -38,7 +39,8 @@ class ModelVersion:
     def __init__(self, name: str, engine: Relabeler) -> None:
         self.name = name
         self.engine = engine
-        self.answers = OpenAnswers()
+        self.answers = OpenAnswers({})
+        self.peaks: Peaks = {}
         self.created = self.used = time.time()
         self.saved: float | None = None  # None until the store has it.
         self.snapshot_bytes = 0
@@ -51,8 +53,10 @@ class ModelVersion:
         model = cls(snapshot.version, Relabeler.from_bytes(snapshot.data))
         model.created, model.used = snapshot.created, snapshot.used
         model.note_snapshot(snapshot, seconds=0.0)
-        model.answers = OpenAnswers(snapshot.answers)
-        if not snapshot.answers:  # Format 1.
+        if snapshot.answers:
+            saved = codec.unpack(snapshot.answers)
+            model.answers, model.peaks = OpenAnswers(saved["items"]), saved["peaks"]
+        else:  # Format 1.
             unknown = [None] * len(model.engine)
             model.answers.add(model.engine.peek().ids, None, unknown, unknown)
         for entry in journal:
@@ -76,8 +80,11 @@ class ModelVersion:
 
     def apply(self, name: str, arguments: Sequence[Any]) -> Any:
         start = time.perf_counter()
+        before = self.engine.stats() if name in ("feedback", "fallback") else None
         outcome = getattr(self.engine, _METHODS[name])(*arguments)
         self.replay_seconds += time.perf_counter() - start
+        if before is not None and (name == "fallback" or outcome.repeated):
+            self.peaks = raised(self.peaks, before)
         if name == "step":
             self.note_answers(*arguments)
         elif name == "feedback":
@@ -102,7 +109,7 @@ class ModelVersion:
     def snapshot(self, due: float) -> Snapshot:
         data = self.engine.to_bytes()
         when = None if due == math.inf else due
-        answers = self.answers.to_bytes()
+        answers = codec.pack({"items": self.answers.export(), "peaks": self.peaks})
         return Snapshot(self.name, data, self.created, time.time(), self.used, when, answers)
 
     def note_snapshot(self, snapshot: Snapshot, seconds: float) -> None:

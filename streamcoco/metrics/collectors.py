@@ -12,6 +12,7 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from streamcoco.host.interface import Host
+from streamcoco.host.peaks import held
 from streamcoco.host.status import LATENCY_BUCKETS, Latency, StreamStatus
 from streamcoco.metrics import catalog
 from streamcoco.relabeler import Relabeler
@@ -172,7 +173,13 @@ class HostCollector(_SnapshotCollector):
     def _fill(self, scrape: _Scrape) -> None:
         status = self._host.status()
         windows = [
-            _Window(stream.name, version, stream.created.get(version), stats, resident)
+            _Window(
+                stream.name,
+                version,
+                stream.created.get(version),
+                held(stats, stream.peaks[version]),
+                resident,
+            )
             for resident, streams in ((True, status.streams), (False, status.stored))
             for stream in streams
             for version, stats in stream.versions.items()

@@ -5,7 +5,7 @@ import random
 import threading
 import time
 
-from streamcoco.host import StreamHost, version
+from streamcoco.host import StreamHost, sqlite_store, version
 from tests.support.hosts import PATIENCE, facts, ids, play, relabel, results, settings, stats
 
 CALLS = 120
@@ -14,6 +14,7 @@ CLIENTS = 8
 
 def snapshot_often():
     version._MIN_JOURNAL_BYTES, version._JOURNAL_BYTES_RATIO = 20_000, 0
+    sqlite_store._CHECKPOINT_BYTES = 100_000  # So that kills also land in checkpoints.
 
 
 def play_in_order(folder, first, pipe):

@@ -1,3 +1,4 @@
+import shutil
 import threading
 from dataclasses import replace
 
@@ -77,6 +78,20 @@ def test_a_revised_label_lowers_no_counter_and_the_count_catches_up():
     assert before[correct] == 3
     assert all(revised[key] >= value for key, value in before.items())
     assert counters_after(["3", "4"], "cat")[correct] == relabeler.stats().base_correct == 4
+
+
+def test_a_revised_label_lowers_no_counter_across_a_restart_or_a_crash(tmp_path):
+    with StreamHost(state=tmp_path / "stopped") as host:
+        host.relabel(Target("pets", classes=PETS), {"scores": CAT * 2, "ids": ["a", "b"]}).result()
+        host.feedback("pets", ["a", "b"], ["cat", "cat"]).result()
+        host.feedback("pets", ["a"], ["dog"]).result()
+        shutil.copytree(tmp_path / "stopped", tmp_path / "crashed")
+    for folder in "stopped", "crashed":
+        with StreamHost(state=tmp_path / folder) as host:
+            assert host.describe("pets").result().versions[0].stats.correct == 1
+            value = registry_of(HostCollector(host)).get_sample_value
+            assert value("streamcoco_correct_total", ONE | {"source": "streamcoco"}) == 2
+            assert value("streamcoco_class_feedback_total", ONE | {"class": "cat"}) == 2
 
 
 def test_a_replaced_relabeler_starts_from_zero_and_a_deleted_one_goes():
