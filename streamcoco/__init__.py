@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from streamcoco.config import Config
     from streamcoco.errors import InputError
     from streamcoco.relabeler import Relabeler
-    from streamcoco.results import Explanation, FeedbackResult, Finalized, Result
+    from streamcoco.results import Explanation, FeedbackResult, Finalized, Result, Review
     from streamcoco.stats import Stats
     from streamcoco.whole_set import coclassify, fuse
 
@@ -19,6 +19,7 @@ __all__ = [
     "InputError",
     "Relabeler",
     "Result",
+    "Review",
     "Stats",
     "coclassify",
     "fuse",
@@ -33,6 +34,7 @@ _MODULES = {
     "InputError": "errors",
     "Relabeler": "relabeler",
     "Result": "results",
+    "Review": "results",
     "Stats": "stats",
     "coclassify": "whole_set",
     "fuse": "whole_set",

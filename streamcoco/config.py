@@ -15,6 +15,8 @@ MAX_WINDOW = 262_144
 MAX_HORIZON = 10_000_000
 MAX_NEIGHBORS = 128
 MAX_SMOOTHNESS = 1e6
+MIN_THRESHOLD = 1e-6
+WEIGHT_RANGE = (1e-6, 1e6)
 
 _AUTO_WINDOW = 2048
 _AUTO_WINDOW_CLASSES = 100
@@ -38,7 +40,13 @@ class Config:
         proportions: Each class's expected share, as counts, percentages or fractions; in
             multi-label mode, each label's rate. "auto" estimates them and None turns them off.
         multilabel: An item has any number of the classes.
+        thresholds: With two classes or multi-label, the probability from which a class is chosen.
+            It also states the costs: a miss costs 1 - t, and a false flag t.
+        class_weights: What a miss of each class costs, and 1 for those left out.
+        zero_shot: The model was not trained on data like the stream's: it was prompted, or given
+            the names of the classes.
         shadow: Answer with the model's labels, and only measure what would have changed.
+            "until_gain" does so until feedback has shown a gain.
     """
 
     score_kind: ScoreKind = "prob"
@@ -50,7 +58,10 @@ class Config:
     smoothness: float | Literal["auto"] = "auto"
     proportions: Mapping[Any, float] | Literal["auto"] | None = "auto"
     multilabel: bool = False
-    shadow: bool = False
+    thresholds: Mapping[Any, float] | None = None
+    class_weights: Mapping[Any, float] | None = None
+    zero_shot: bool = False
+    shadow: bool | Literal["until_gain"] = False
 
     def __post_init__(self) -> None:
         checked = {
@@ -63,8 +74,15 @@ class Config:
             "smoothness": _smoothness(self.smoothness),
             "proportions": _proportions(self.proportions, _flag("multilabel", self.multilabel)),
             "multilabel": _flag("multilabel", self.multilabel),
-            "shadow": _flag("shadow", self.shadow),
+            "thresholds": _costs("thresholds", self.thresholds, MIN_THRESHOLD, 1 - MIN_THRESHOLD),
+            "class_weights": _costs("class_weights", self.class_weights, *WEIGHT_RANGE),
+            "zero_shot": _flag("zero_shot", self.zero_shot),
+            "shadow": _shadow(self.shadow),
         }
+        if checked["thresholds"] and checked["class_weights"]:
+            raise InputError("thresholds and class_weights both state the costs. Give only one.")
+        if checked["class_weights"] and self.multilabel:
+            raise InputError("class_weights is not for multi-label streams. Use thresholds.")
         for key, value in checked.items():
             object.__setattr__(self, key, value)
 
@@ -77,9 +95,9 @@ class Config:
     def to_dict(self) -> dict[str, Any]:
         """Plain data, from which `Config(**data)` makes an equal copy."""
         data = {field.name: getattr(self, field.name) for field in fields(self)}
-        if isinstance(self.proportions, Mapping):
-            data["proportions"] = dict(self.proportions)
-        return data
+        return {
+            key: dict(each) if isinstance(each, Mapping) else each for key, each in data.items()
+        }
 
 
 def _refuse(key: str, value: object, expected: str) -> NoReturn:
@@ -176,3 +194,24 @@ def _proportions(value: object, multilabel: bool) -> dict[Any, float] | str | No
     if not shares or not (multilabel or any(shares.values())):
         _refuse("proportions", value, "a mapping with at least one share above 0")
     return shares
+
+
+def _costs(key: str, value: object, low: float, high: float) -> dict[Any, float] | None:
+    if value is None:
+        return None
+    if not isinstance(value, Mapping):
+        _refuse(key, value, "a mapping of class to number, or left out")
+    for name, number in value.items():
+        if not isinstance(plain(name), str | Integral):
+            _refuse(f"Each class in {key}", name, "a string or an integer")
+        if not low <= _number(number) <= high:
+            _refuse(f"{key}[{shown(name)}]", number, f"a number from {low:f} to {high:,.6g}")
+    return {plain(name): _number(number) for name, number in value.items()} or None
+
+
+def _shadow(value: object) -> bool | str:
+    if isinstance(value, str) and value == "until_gain":
+        return "until_gain"
+    if not isinstance(plain(value), bool):
+        _refuse("shadow", value, 'true, false or "until_gain"')
+    return bool(value)

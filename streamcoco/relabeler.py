@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +10,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from streamcoco.config import Config, shown
+from streamcoco.config import Config, plain, shown
 from streamcoco.core.batch import Batch, Layout
 from streamcoco.core.state import Tree
-from streamcoco.engine import reports, snapshot
-from streamcoco.engine.engine import Departures
+from streamcoco.engine import explanations, inheritance, reports, snapshot
 from streamcoco.engine.policy import Decisions, named
 from streamcoco.engine.retries import RetryFilter, check_layout
-from streamcoco.engine.stream import StreamState
+from streamcoco.engine.stream import Settled, StreamState
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
 from streamcoco.inputs.containers import list_of
@@ -27,8 +27,11 @@ from streamcoco.results import (
     FeedbackResult,
     Finalized,
     Result,
+    Review,
 )
 from streamcoco.stats import Stats
+
+MAX_REVIEW = 10_000
 
 _DEFAULTS = Config()
 
@@ -54,7 +57,7 @@ class Relabeler:
 
     def __init__(self, classes: Any, config: Config = _DEFAULTS) -> None:
         self.reader = Reader(classes, config)
-        self._stream = StreamState(len(self.reader.classes), config, self.reader.proportions)
+        self._stream = StreamState(self.reader.classes, config, self.reader.proportions)
         self._no_answers = self._stream.monitor.ledger.read(np.zeros(0, np.int64), 0)
 
     @property
@@ -75,6 +78,7 @@ class Relabeler:
         side_features: Any = None,
         links: Any = None,
         timestamps: Any = None,
+        base_labels: Any = None,
     ) -> Result:
         """Add n items and answer them at once.
 
@@ -86,6 +90,7 @@ class Relabeler:
             side_features: (n, e) a second modality, which the model never saw.
             links: For each item, the ids of related items.
             timestamps: n event times in seconds, which `max_age_seconds` needs.
+            base_labels: The labels that the model itself chose, if not by its best score.
         """
         batch = self.reader.batch(
             scores=scores,
@@ -95,6 +100,7 @@ class Relabeler:
             side_features=side_features,
             links=links,
             timestamps=timestamps,
+            base_labels=base_labels,
         )
         retries = self._retry_filter()
         item_ids, places = retries.accept(batch)
@@ -109,7 +115,8 @@ class Relabeler:
         """Give true labels for items within the horizon.
 
         Use `kind="correction"` for labels that are reported only when the answer was wrong. They
-        teach the engine, but accuracy and the guard count samples only.
+        teach the engine, but accuracy and the guard count samples only. In multi-label mode a label
+        may be partial, as in `{"spam": True}`.
         """
         if not isinstance(kind, str) or kind not in ("sample", "correction"):
             raise InputError(f'kind must be "sample" or "correction", not {shown(kind)}.')
@@ -152,16 +159,66 @@ class Relabeler:
     def flush(self) -> Finalized:
         """Settle and return all that is still in the window. What was learned is kept."""
         engine, count = self._stream.engine, len(self._stream.window)
-        return self._finalized([engine.finalize(count)] if engine and count else [])
+        return self._finalized(
+            [self._stream.settle(engine.finalize(count))] if engine and count else []
+        )
 
-    def explain(self, id: str) -> Explanation:
-        """Why an item that is still in the window has the label that it has now."""
-        window = self._stream.window
-        sequence = window.sequence(self.reader.ids([id])[0])
-        if sequence is None or sequence < window.first:
-            state = "is unknown" if sequence is None else "has been finalized"
-            raise InputError(f"id: {shown(id)} {state}. Only items in the window can be explained.")
-        return reports.explain(self.classes, self._stream, sequence)
+    def review(self, count: int) -> Review:
+        """Pick at most `count` unlabelled items whose true labels would teach and prove the most.
+
+        Send those through `feedback`, as late and as incomplete as need be. No item comes twice.
+        """
+        return self.apply_draw(self.draw(count))
+
+    def explain(
+        self, id: str, at: Literal["now", "served"] = "now", label: Any = None
+    ) -> Explanation:
+        """Why an item in the window has the label that it has now, or why any got its answer.
+
+        `label` names the class to set against that label; in multi-label mode, the one to explain.
+        """
+        if not isinstance(at, str) or at not in ("now", "served"):
+            raise InputError(f'at must be "now" or "served", not {shown(at)}.')
+        stream, column = self._stream, None if label is None else self.reader.column("label", label)
+        sequence = stream.window.sequence(self.reader.ids([id])[0])
+        if sequence is None or stream.engine is None:
+            raise InputError(f"id: {shown(id)} is unknown, or older than the horizon.")
+        if at == "served":
+            if not stream.engine.trust.has_recorded(sequence):
+                raise InputError(f"id: the evidence for {shown(id)} is no longer kept.")
+            return explanations.explain_served(self.classes, stream, sequence, column)
+        if sequence < stream.window.first:
+            raise InputError(
+                f"id: {shown(id)} has been finalized. Only items in the window can be explained "
+                'as they are now. Ask with at="served".'
+            )
+        return explanations.explain_now(self.classes, stream, sequence, column)
+
+    def forget(self, ids: Any) -> int:
+        """Erase these items: their ids, inputs, answers and labels. Returns how many were known."""
+        return self._stream.erase(self.reader.ids(ids))
+
+    def successor(self, classes: Any, config: Config | None = None) -> "Relabeler":
+        """A new stream for a retrained model or other classes, with this one's labelled examples.
+
+        It warns when nothing can carry over. This stream is left as it is.
+        """
+        heir = type(self)(classes, config or self._config_for(classes))
+        engine, legacy = self._stream.engine, None
+        if engine is not None and heir.config.multilabel == self.config.multilabel:
+            legacy = inheritance.bequeath(engine, np.array(self.reader.columns_of(heir.classes)))
+        if legacy is None:
+            _warn_of_no_legacy("there are no labelled examples with features of these classes")
+        else:
+            heir._stream.legacy = legacy
+            heir._stream.monitor.counts["inherited"] = len(legacy["truths"])
+        return heir
+
+    def set_shadow(self, on: bool | Literal["until_gain"]) -> None:
+        """Switch shadow mode. With "until_gain", the gain must be shown from the next label on."""
+        config = replace(self.config, shadow=on)
+        if config.shadow != self.config.shadow:
+            self._stream.config, self._stream.monitor.has_gained = config, False
 
     def stats(self) -> Stats:
         return reports.stats(self.classes, self._stream)
@@ -213,6 +270,7 @@ class Relabeler:
 
     def replay(self, record: Tree) -> None:
         """Apply a journalled step again. Its answers win over those computed now."""
+        self.reader.columns.update(record.get("columns", {}))
         self._stream.push(record["batch"], Decisions(**record["answers"]))
 
     def calibrate_batch(self, batch: Batch, labels: Any) -> Calibration:
@@ -222,8 +280,10 @@ class Relabeler:
             raise InputError("scores: there are no rows to calibrate on. Send at least one.")
         check_layout(stream.layout, batch.layout)
         stream.calibrate(batch, truths)
-        seen = truths.any(axis=0) if labeling.multilabel else np.unique(truths) >= 0
-        right = labeling.same(labeling.model_labels(batch.scores), truths)
+        seen = (truths > 0).any(axis=0) if labeling.multilabel else np.unique(truths) >= 0
+        right = labeling.is_right(
+            stream.policy.model_alone(batch.scores, batch.base_labels).base, truths
+        )
         return Calibration(
             rows=len(batch), classes_seen=int(seen.sum()), base_accuracy=float(right.mean())
         )
@@ -241,10 +301,41 @@ class Relabeler:
     def peek(self) -> Finalized:
         """The window's items as they would be finalized now. Nothing changes."""
         engine = self._stream.engine
-        return self._finalized([engine.peek()] if engine and len(self) else [])
+        return self._finalized([self._stream.settle(engine.peek())] if engine and len(self) else [])
 
-    def set_shadow(self, on: bool) -> None:
-        self._stream.config = replace(self.config, shadow=on)
+    def draw(self, count: int) -> Tree | None:
+        """What `review` would choose, as a record for `apply_draw`. Nothing changes."""
+        count = plain(count)
+        if isinstance(count, bool) or not isinstance(count, int) or not 0 <= count <= MAX_REVIEW:
+            raise InputError(
+                f"count must be a whole number from 0 to {MAX_REVIEW:,}, not {shown(count)}."
+            )
+        return self._stream.draw(count) if count else None
+
+    def apply_draw(self, draw: Tree | None) -> Review:
+        stream, ledger = self._stream, self._stream.monitor.ledger
+        sequences = stream.note_draw(draw) if draw else np.zeros(0, np.int64)
+        base, proposed, served, _ = ledger.read(sequences, stream.window.end)
+        return Review(
+            ids=[stream.window.id_of(sequence) for sequence in sequences.tolist()],
+            labels=named(self.classes, served),
+            base_labels=named(self.classes, base),
+            proposed_labels=named(self.classes, proposed),
+            confidence=ledger.confidence[sequences % ledger.capacity].tolist(),
+            chances=ledger.chances[sequences % ledger.capacity].tolist(),
+        )
+
+    def reconfigured(self, config: Config) -> "Relabeler":
+        """A copy with other settings, which keeps the items, the counts and what was learned."""
+        for key in ("score_kind", "multilabel"):
+            if getattr(config, key) != getattr(self.config, key):
+                raise InputError(f"{key} cannot change within a stream. Start a new model_version.")
+        copy = type(self)(self.classes, config)
+        if len(self) > copy._stream.window.size:
+            raise InputError("window: the stream holds more items than that. Flush it first.")
+        copy.reader.columns.update(self.reader.columns)
+        snapshot.restore(copy._stream, snapshot.parse(self.to_bytes()), self._stream.policy)
+        return copy
 
     def knows(self, id: str) -> bool:
         return self._stream.window.sequence(id) is not None
@@ -262,7 +353,7 @@ class Relabeler:
         return sum(part.nbytes(stream.window.end) for part in parts if part is not None)
 
     def to_bytes(self) -> bytes:
-        return snapshot.dump(self.classes, self._stream)
+        return snapshot.dump(self.classes, self.reader.columns, self._stream)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Relabeler":
@@ -272,27 +363,45 @@ class Relabeler:
         # An "auto" window keeps the size that it had, whatever this version would choose.
         relabeler = cls(facts["classes"], replace(config, window=facts["window_size"]))
         relabeler._stream.config = config
+        relabeler.reader.columns.update(facts["columns"])
         snapshot.restore(relabeler._stream, tree)
         return relabeler
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_bytes, (self.to_bytes(),)
 
+    def _config_for(self, classes: Any) -> Config:
+        """This stream's settings, less those that name a class which the new one lacks."""
+        reader = Reader(classes, Config(multilabel=self.config.multilabel))
+        changes: dict[str, Any] = {}
+        for key in ("thresholds", "class_weights"):
+            given = getattr(self.config, key) or {}
+            kept = zip(given.items(), reader.columns_of(given), strict=True)
+            changes[key] = dict(item for item, column in kept if column >= 0)
+        if self.reader.proportions is not None and set(reader.classes) != set(self.classes):
+            changes["proportions"] = "auto"
+        return replace(self.config, **changes)
+
     def _retry_filter(self) -> RetryFilter:
         return RetryFilter(self._stream.window, self._stream.monitor.ledger, self._stream.layout)
 
     def _run(self, retries: RetryFilter) -> tuple[Decisions, Finalized, Tree | None]:
         """The answers for the new items, followed by those for the retried ones in reverse."""
-        departures: list[Departures] = []
+        departures: list[Settled] = []
         stream, parts, record = self._stream, [], None
         if retries.retried:  # Read first: the new items may push them past the horizon.
             retried = np.array(retries.retried[::-1])
             parts.append(stream.monitor.ledger.read(retried, stream.window.end))
             stream.monitor.counts["retries"] += len(retried)
         if (batch := retries.merged()) is not None:
+            inherited = stream.monitor.counts["inherited"]
             answers, departures = stream.push(batch)
+            if inherited and not stream.monitor.counts["inherited"]:
+                _warn_of_no_legacy("the features have another width")
             parts.insert(0, answers)
             record = {"batch": batch, "answers": answers._asdict()}
+            if self.reader.columns and stream.window.end == len(batch):
+                record["columns"] = self.reader.columns
         return Decisions.join(parts or [self._no_answers]), self._finalized(departures), record
 
     def _result(self, ids: Sequence[str], answers: Decisions, finalized: Finalized) -> Result:
@@ -300,21 +409,24 @@ class Relabeler:
             ids=list(ids),
             labels=named(self.classes, answers.served),
             probabilities=answers.probabilities,
-            confidence=self._stream.policy.confidence(answers.probabilities),
+            confidence=self._stream.policy.confidence(answers.probabilities, answers.served),
             base_labels=named(self.classes, answers.base),
             changed=~self._stream.labeling.same(answers.served, answers.base),
             proposed_labels=named(self.classes, answers.proposed),
             finalized=finalized,
         )
 
-    def _finalized(self, parts: list[Departures]) -> Finalized:
+    def _finalized(self, parts: list[Settled]) -> Finalized:
         policy = self._stream.policy
-        ids, probabilities, scores = Departures.join(parts, len(self.classes))
-        final = policy.decide(scores, probabilities, self._stream.holds_back)
+        final = Decisions.join([part.decisions for part in parts] or [self._no_answers])
         return Finalized(
-            ids=ids,
+            ids=[item_id for part in parts for item_id in part.ids],
             labels=named(self.classes, final.served),
             base_labels=named(self.classes, final.base),
-            confidence=policy.confidence(final.probabilities),
+            confidence=policy.confidence(final.probabilities, final.served),
             changed=~policy.labeling.same(final.served, final.base),
         )
+
+
+def _warn_of_no_legacy(reason: str) -> None:
+    warnings.warn(f"Nothing carries over to the successor: {reason}.", stacklevel=3)

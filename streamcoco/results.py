@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from streamcoco.core.arrays import Bools, Floats
 
 ClassName = str | int
-Label = ClassName | list[ClassName]  # A list in multi-label mode.
+# A list in multi-label mode. None is the model's label for an item that it did not answer.
+Label = ClassName | list[ClassName] | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +69,21 @@ class FeedbackResult:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Review:
+    """Items whose true labels are worth most now, oldest first."""
+
+    ids: list[str]
+    labels: list[Label]  # As served.
+    base_labels: list[Label]
+    proposed_labels: list[Label]
+    confidence: list[float]
+    chances: list[float]  # Each item's chance of having been picked.
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Calibration:
     """A summary of the rows given to `calibrate`."""
 
@@ -88,13 +104,14 @@ class Neighbor:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
-    """Why the engine prefers `label` to `rival` for an item in the window."""
+    """Why the engine prefers `label` to `rival` for an item."""
 
     id: str
-    label: Label  # The engine's current choice.
+    label: Label  # The engine's current choice, or the served one if that was asked about.
     served_label: Label  # The answer given on arrival.
     base_label: Label
     rival: Label  # The model's label where they differ, otherwise the runner-up.
     # Nats for `label` over `rival`, by source. They sum to the log-odds of the two.
     contributions: Mapping[str, float]
-    neighbors: list[Neighbor]  # Strongest first.
+    neighbors: list[Neighbor]  # Strongest first. They are not kept for a served answer.
+    sentence: str = ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from streamcoco.results import ClassName
 
@@ -15,8 +16,23 @@ class Accuracy:
     streamcoco: float  # The answers served.
     proposed: float  # The engine's choices, served or held back.
     gain: float  # proposed - base, so that it keeps measuring in shadow mode and under the guard.
-    gain_low: float  # The 95% confidence interval of `gain`.
+    gain_low: float  # A 95% interval of `gain` that holds however often one looks.
     gain_high: float
+    # The mean cost of an item, when costs are stated. The shares above then count those costs.
+    base_cost: float | None = None
+    cost: float | None = None
+    proposed_cost: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClassFigures:
+    """One set of answers on all sampled feedback. None stands where there is nothing to count."""
+
+    recall: tuple[float | None, ...]
+    precision: tuple[float | None, ...]
+    flag_rate: tuple[float | None, ...]  # The share of items that got the class.
+    micro_f1: float | None
+    macro_f1: float | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +40,7 @@ class Stats:
     """Counts run from the stream's start. Tuples have one entry for each class.
 
     A label that replaces an earlier one is recounted, so the counts of right answers can fall.
+    With labels from `review` they are weighted, so that their shares of `feedback` stay unbiased.
     """
 
     classes: tuple[ClassName, ...]
@@ -38,22 +55,35 @@ class Stats:
     window_capacity: int
 
     feedback: int  # Sampled labels: the denominator of every accuracy.
+    feedback_weight: float  # The samples' weights, summed. Without review it equals `feedback`.
     corrections: int
     repeated_feedback: int
     unknown_feedback: int
     unknown_class_labels: int  # Feedback that named no class of the model's.
+    unfair_feedback: int  # Sent as samples, and taken as corrections.
+    # Why the latest are: nearly all errors, another mix of classes, or less sure answers.
+    unfair_sample: Literal["errors", "classes", "confidence"] | None
+    # Why hold-out rows count less: too few classes, other shares, or items unlike the stream's.
+    unfair_hold_out: Literal["classes", "shares", "items"] | None
+    reviewed: int  # Items that `review` has asked about.
+    forgotten: int
+    inherited: int  # Labelled examples from the stream that this one succeeds.
     feedback_delay: int  # Items that arrived between an answer and its sample, summed.
-    base_correct: int
-    correct: int
-    proposed_correct: int
-    fixed: int  # Served changes that feedback proved right.
-    broken: int  # Served changes to a label that the model had right.
-    proposed_fixed: int
-    proposed_broken: int
+    base_correct: float
+    correct: float
+    proposed_correct: float
+    fixed: float  # Served changes that feedback proved right.
+    broken: float  # Served changes to a label that the model had right.
+    proposed_fixed: float
+    proposed_broken: float
     accuracy: Accuracy | None  # None until there is sampled feedback.
-    class_feedback: tuple[int, ...]  # Samples by true class: the denominator of recall.
-    class_base_correct: tuple[int, ...]
-    class_correct: tuple[int, ...]
+    class_feedback: tuple[float, ...]  # Samples by true class: the denominator of recall.
+    class_base_correct: tuple[float, ...]
+    class_correct: tuple[float, ...]
+    base_figures: ClassFigures
+    served_figures: ClassFigures
+    proposed_figures: ClassFigures
+    lost_recall: tuple[ClassName, ...]  # Classes whose recall the proposed labels clearly lower.
 
     shares: tuple[float, ...]  # Of the engine's recent labels.
     target_shares: tuple[float, ...] | None  # None when proportions are off.

@@ -8,7 +8,7 @@ from streamcoco.core import fusion
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.labeling import Labeling
-from streamcoco.core.state import Stateful, write_ring
+from streamcoco.core.state import Growing, write_ring
 
 
 class Rows(NamedTuple):
@@ -20,7 +20,8 @@ class Rows(NamedTuple):
     side_features: Floats  # (n, e)
 
     @staticmethod
-    def of(batch: Batch, labeling: Labeling) -> "Rows":
+    def of(batch: Batch, labeling: Labeling, scores: Floats) -> "Rows":
+        """`scores` take the place of the batch's own."""
         absent = np.empty((len(batch), 0), np.float32)
         fused = absent
         if batch.ovo is not None:
@@ -29,7 +30,7 @@ class Rows(NamedTuple):
             worst = fusion.worst_margins(batch.ovo, labeling.classes)
             fused = np.hstack([walk, worst], dtype=np.float32)
         return Rows(
-            batch.scores,
+            scores,
             fused,
             absent if batch.features is None else batch.features,
             absent if batch.side_features is None else batch.side_features,
@@ -47,17 +48,22 @@ class Rows(NamedTuple):
         return sum(column.shape[1] * column.itemsize for column in self)
 
 
-class Archive(Stateful):
+class Archive(Growing):
     """A ring of the latest `capacity` rows, with the widths and types of `like`."""
 
     RINGS = Rows._fields
 
     def __init__(self, like: Rows, capacity: int) -> None:
         self.capacity = capacity
-        self._rings = Rows(*(np.zeros((capacity, part.shape[1]), part.dtype) for part in like))
-        self.scores, self.fused, self.features, self.side_features = self._rings
+        rings = (np.zeros((1, part.shape[1]), part.dtype) for part in like)
+        self.scores, self.fused, self.features, self.side_features = rings
+
+    @property
+    def _rings(self) -> tuple[Floats, ...]:
+        return self.scores, self.fused, self.features, self.side_features
 
     def write(self, start: int, rows: Rows) -> None:
+        self.reserve(start + len(rows.scores))
         for ring, column in zip(self._rings, rows, strict=True):
             if column.size:
                 write_ring(ring, start, column)
@@ -65,3 +71,7 @@ class Archive(Stateful):
     def read(self, sequences: Ints) -> Rows:
         slots = sequences % self.capacity
         return Rows(*(ring.take(slots, axis=0) for ring in self._rings))
+
+    def erase(self, sequences: Ints) -> None:
+        for ring in self._rings:
+            ring[sequences % self.capacity] = 0

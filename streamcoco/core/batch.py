@@ -36,6 +36,8 @@ class Batch:
     # (n,) hashes that tell a retry from another item under the same id. They leave out
     # timestamps, which a service fills in anew for a retry.
     digests: Digests
+    # The labels that the model itself chose: (n,) columns or (n, C) marks, with -1 for none.
+    base_labels: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -52,6 +54,7 @@ class Batch:
             links=self.links,
             timestamps=self.timestamps,
             digests=self.digests,
+            base_labels=self.base_labels,
         )
 
     def take(self, rows: slice | Ints) -> "Batch":
@@ -76,6 +79,11 @@ class Batch:
             parts = [getattr(batch, name) for batch in batches]
             if name == "links" and any(parts):
                 parts = [batch.links or ((),) * len(batch) for batch in batches]
+            if name == "base_labels" and (given := [part for part in parts if part is not None]):
+                parts = [
+                    np.full((len(batch), *given[0].shape[1:]), -1) if part is None else part
+                    for batch, part in zip(batches, parts, strict=True)
+                ]
             if any(part is None for part in parts):
                 columns[name] = None
             elif isinstance(parts[0], tuple):

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,13 +40,25 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
 
 
+class _CacheFile(IndexDataCacheFile):
+    """numba numbers its files, so processes that compile at once can mix up their signatures."""
+
+    def save(self, key: Any, data: Any) -> None:
+        digest = hashlib.sha256(repr((key, self._source_stamp)).encode()).hexdigest()
+        name = self._data_name(int(digest[:15], 16))
+        self._save_data(name, data)
+        self._save_index(self._load_index() | {key: name})
+
+
 class _KernelCache(FunctionCache):
     """numba's cache watches only a kernel's own file, and trusts whatever it finds on disk."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # By content and not by time, which copying changes, as into a container image.
-        self._cache_file._source_stamp = _sources[function]
+        self._cache_file = _CacheFile(
+            self._cache_path, self._impl.filename_base, _sources[function]
+        )
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         parts = sorted({_OPTIONS, *_ingredients(self._py_func, set())})

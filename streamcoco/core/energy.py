@@ -19,7 +19,7 @@ class Edges(NamedTuple):
     tails: Ints  # (m,) int64
     weights: Floats  # (m,) float64, finite and not negative
 
-    def scaled(self, factor: float) -> "Edges":
+    def scaled(self, factor: Floats | float) -> "Edges":
         return Edges(self.heads, self.tails, self.weights * factor)
 
     @staticmethod

@@ -64,6 +64,6 @@ def one_vs_all(scores: Floats, score_kind: str, multilabel: bool) -> Floats:
     """Any kind of scores as one-vs-all margins."""
     if score_kind == "prob":
         return log_odds(scores)
-    if score_kind == "logit" and not multilabel:
+    if score_kind != "margin" and not multilabel:
         return log_odds(softmax(scores.astype(np.float64), axis=1))
     return scores

@@ -2,6 +2,7 @@
 
 Either way an item has C logits. With one class they pass through a softmax, and labels are (n,)
 columns. With several, each passes through a sigmoid, and labels are (n, C) booleans.
+In true labels, -1 is a class that the model lacks, or a mark that is not known.
 """
 
 from abc import ABC, abstractmethod
@@ -26,20 +27,36 @@ class Labeling(ABC):
     def __init__(self, classes: int, score_kind: str) -> None:
         self.classes = classes
         self.score_kind = score_kind
+        self.takes_probabilities = score_kind == "prob"
 
     def model_probabilities(self, scores: Floats) -> Floats:
         """The model's own answer, as probabilities that favour its own labels."""
-        return scores.copy() if self.score_kind == "prob" else self.probabilities(scores)
+        return scores.copy() if self.takes_probabilities else self.probabilities(scores)
 
     def model_labels(self, scores: Floats) -> Labels:
         return self.logits(scores, floor=1e-30) > 0 if self.multilabel else scores.argmax(axis=1)
 
-    @abstractmethod
     def logits(self, scores: Floats, floor: float = FLOOR) -> Floats:
         """The model's scores on a log scale."""
+        return self.logits_of(scores, floor) if self.takes_probabilities else scores
 
     @abstractmethod
     def probabilities(self, logits: Floats) -> Floats: ...
+
+    @abstractmethod
+    def logits_of(self, probabilities: Floats, floor: float = 1e-30) -> Floats: ...
+
+    @abstractmethod
+    def chance_of(self, probabilities: Floats, labels: Labels) -> Floats:
+        """(n,) the probability of each label, or of its least likely mark."""
+
+    @abstractmethod
+    def favour(self, logits: Floats, labels: Labels, lead: float) -> Floats:
+        """The logits, with each label that does not win lifted to lead by `lead`. -1 is none."""
+
+    @abstractmethod
+    def share_to_win(self, start: Floats, end: Floats, labels: Labels) -> Floats:
+        """(n, 1) or (n, C) how far from the first probabilities to the second the labels win."""
 
     @abstractmethod
     def decide(self, logits: Floats) -> tuple[Labels, Floats]:
@@ -73,8 +90,15 @@ class Labeling(ABC):
         """(n,) false for a true class that the model lacks: an error with nothing to teach."""
         return np.ones(len(truths), np.bool_) if self.multilabel else truths >= 0
 
+    def is_right(self, labels: Labels, truths: Labels) -> Bools:
+        """(n,) whether the labels agree with all that is known of the truth."""
+        return (labels == truths) & (truths >= 0)
+
     @abstractmethod
     def blank(self, count: int) -> Labels: ...
+
+    def blank_truths(self, count: int) -> Labels:
+        return self.blank(count)
 
     @abstractmethod
     def cut(
@@ -89,8 +113,21 @@ class Labeling(ABC):
 class SingleLabel(Labeling):
     multilabel = False
 
-    def logits(self, scores: Floats, floor: float = FLOOR) -> Floats:
-        return np.log(scores + np.float32(floor)) if self.score_kind == "prob" else scores
+    def logits_of(self, probabilities: Floats, floor: float = 1e-30) -> Floats:
+        return np.log(probabilities + np.float32(floor))
+
+    def chance_of(self, probabilities: Floats, labels: Labels) -> Floats:
+        return probabilities[np.arange(len(labels)), labels]
+
+    def favour(self, logits: Floats, labels: Labels, lead: float) -> Floats:
+        (best, tops), logits = peaks(logits), logits.copy()
+        (rows,) = ((labels >= 0) & (labels != best)).nonzero()
+        logits[rows, labels[rows]] = tops[rows] + lead
+        return logits
+
+    def share_to_win(self, start: Floats, end: Floats, labels: Labels) -> Floats:
+        behind = start - self.chance_of(start, labels)[:, None]
+        return _crossing(behind, self.chance_of(end, labels)[:, None] - end).max(1, keepdims=True)
 
     def probabilities(self, logits: Floats) -> Floats:
         return softmax(logits)
@@ -134,8 +171,25 @@ class SingleLabel(Labeling):
 class MultiLabel(Labeling):
     multilabel = True
 
-    def logits(self, scores: Floats, floor: float = FLOOR) -> Floats:
-        return log_odds(scores, floor) if self.score_kind == "prob" else scores
+    def logits_of(self, probabilities: Floats, floor: float = 1e-30) -> Floats:
+        return log_odds(probabilities, floor)
+
+    def chance_of(self, probabilities: Floats, labels: Labels) -> Floats:
+        return np.where(labels, probabilities, 1 - probabilities).min(axis=1)
+
+    def favour(self, logits: Floats, labels: Labels, lead: float) -> Floats:
+        is_against = (labels >= 0) & ((labels > 0) != (logits > 0))
+        return np.where(is_against, np.where(labels > 0, lead, -lead), logits).astype(np.float32)
+
+    def share_to_win(self, start: Floats, end: Floats, labels: Labels) -> Floats:
+        signs = np.where(labels, 1, -1)
+        return _crossing((0.5 - start) * signs, (end - 0.5) * signs)
+
+    def is_right(self, labels: Labels, truths: Labels) -> Bools:
+        return ((labels == truths) | (truths < 0)).all(axis=1)
+
+    def blank_truths(self, count: int) -> Labels:
+        return np.zeros((count, self.classes), np.int8)
 
     def probabilities(self, logits: Floats) -> Floats:
         return expit(logits)
@@ -147,10 +201,11 @@ class MultiLabel(Labeling):
         return probabilities > 0.5, np.maximum(probabilities, 1 - probabilities).min(axis=1)
 
     def spread(self, labels: Labels, confidence: Floats | float = 1.0) -> Floats:
-        return np.where(labels.T, confidence, 1 - confidence).T.astype(np.float32, order="C")
+        return np.where(labels.T > 0, confidence, 1 - confidence).T.astype(np.float32, order="C")
 
     def counts(self, labels: Labels, weights: Floats | None = None) -> Floats:
-        return labels.sum(axis=0, dtype=np.float64) if weights is None else weights @ labels
+        marks = labels > 0
+        return marks.sum(axis=0, dtype=np.float64) if weights is None else weights @ marks
 
     def same(self, first: Labels, second: Labels) -> Bools:
         return (first == second).all(axis=1)
@@ -176,3 +231,9 @@ class MultiLabel(Labeling):
             logits[:, label] = solution.logits[:, 1] - solution.logits[:, 0]
             calls, nodes = calls + solution.cuts, nodes + solution.nodes
         return cuts.Solution(logits > 0, logits, calls, nodes)  # type: ignore[arg-type]
+
+
+def _crossing(behind: Floats, ahead: Floats) -> Floats:
+    """Where, from 0 to 1, a line that starts `behind` and ends `ahead` draws level."""
+    behind = np.maximum(behind, 0)
+    return behind / (behind + np.maximum(ahead, 0) + np.float32(1e-30))

@@ -37,12 +37,12 @@ def _rein_in(points: Floats) -> None:
             points[row, column] = min(max(points[row, column], -limit), limit)
 
 
-def fit_scaling(features: Floats, groups: Ints) -> Scaling:
-    """Fit to features (n, d), given each row's presumed class."""
+def fit_scaling(features: Floats, groups: Ints | None) -> Scaling:
+    """Fit to features (n, d), given each row's presumed class. With none, nothing is whitened."""
     centre = np.quantile(features, 0.5, axis=0, method="lower")
     centred = features.astype(np.float64) - centre
     typical = _typical_rows(centred)
-    centred, groups = centred[typical], groups[typical]
+    centred = centred[typical]
     count, width = centred.shape
 
     spread = centred.std(axis=0)
@@ -53,8 +53,9 @@ def fit_scaling(features: Floats, groups: Ints) -> Scaling:
     wanted = spread.clip(usual / COLUMN_SPREAD, usual * COLUMN_SPREAD) / usual
     matrix = np.divide(wanted, spread, out=np.zeros(width), where=varies)
     points = (centred * matrix).astype(np.float32)
-    if width <= MAX_WHITENED:
-        whitener = _whitener(points, groups, SHRINKAGE + (1 - SHRINKAGE) * width / (width + count))
+    if groups is not None and width <= MAX_WHITENED:
+        shrinkage = SHRINKAGE + (1 - SHRINKAGE) * width / (width + count)
+        whitener = _whitener(points, groups[typical], shrinkage)
         points, matrix = points @ whitener, matrix[:, None] * whitener
     lengths = np.linalg.norm(points, axis=1)
     return Scaling(centre, (matrix / np.median(lengths[lengths > 0])).astype(np.float32, order="C"))

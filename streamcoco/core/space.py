@@ -95,6 +95,11 @@ class Space(Stateful):
         for epoch in self._epochs:
             epoch.graph.evict_before(self._window.first)
 
+    def erase(self, slots: Ints) -> None:
+        """Blank these points, and move them too far away to be any new item's neighbour."""
+        for epoch in self._epochs:
+            epoch.graph.points[slots], epoch.graph.norms[slots] = 0, 1e6
+
     def embed(self, rows: Rows) -> Floats:
         """(n, width) float32 points, of length about 1."""
         return self._embed(rows, self._epochs[0])

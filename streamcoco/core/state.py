@@ -57,6 +57,35 @@ class Stateful:
         return total
 
 
+class Growing(Stateful):
+    """A part whose rings start short, and double until they reach their capacity.
+
+    No ring wraps around before then, so an item's slot is the same at every length.
+    """
+
+    capacity: int
+    _reserved = 0
+
+    def capacity_of(self, ring: str) -> int:
+        return self.capacity
+
+    def reserve(self, items: int) -> None:
+        """Make room for the stream's first `items` items."""
+        if items <= self._reserved or self._reserved >= self.capacity:
+            return
+        self._reserved = 1 << max(6, (items - 1).bit_length())
+        for name in self.RINGS:
+            ring, length = getattr(self, name), min(self._reserved, self.capacity_of(name))
+            if length > len(ring):
+                longer = np.zeros((length, *ring.shape[1:]), ring.dtype)
+                longer[: len(ring)] = ring
+                setattr(self, name, longer)
+
+    def restore(self, tree: Tree, items: int) -> None:
+        self.reserve(items)
+        super().restore(tree, items)
+
+
 def write_ring(ring: np.ndarray, start: int, rows: Any) -> None:
     """Store `rows`, no more than the ring holds, from sequence number `start` on."""
     slot = start % len(ring)
@@ -68,7 +97,7 @@ def write_ring(ring: np.ndarray, start: int, rows: Any) -> None:
         ring[: len(rows) - room] = rows[room:]
 
 
-def fill_ring(ring: np.ndarray, start: int, count: int, value: float) -> None:
+def fill_ring(ring: np.ndarray, start: int, count: int, value: Any) -> None:
     """`write_ring` for `count` rows that are all `value`."""
     slot = start % len(ring)
     ring[slot : slot + count] = value

@@ -12,6 +12,7 @@ from streamcoco.core.arrays import Floats
 from streamcoco.core.state import Stateful, Tree, read_ring, write_ring
 
 MAX_ARRIVALS = 256  # A larger call is taken in parts, which bounds the matrix product's memory.
+_CLOCK_VOTES = 16  # Arrivals in a row that, all too old, show that the latest time was wrong.
 _BYTES_PER_ID = 220  # A UUID as text, its sequence number, and their entries in a list and a dict.
 
 
@@ -47,7 +48,8 @@ class Window(Stateful):
         self.ids = [""] * min(items, self.remembered)
         for sequence, item_id in enumerate(ids, items - len(ids)):
             self.ids[sequence % self.remembered] = item_id
-            self._sequences[item_id] = sequence
+            if item_id:
+                self._sequences[item_id] = sequence
 
     def nbytes(self, items: int) -> int:
         return super().nbytes(items) + _BYTES_PER_ID * len(self.ids)
@@ -56,6 +58,16 @@ class Window(Stateful):
         """The item's sequence number, if it arrived within the horizon."""
         sequence = self._sequences.get(item_id, -1)
         return sequence if sequence >= max(0, self.end - self.horizon) else None
+
+    def erase(self, ids: Sequence[str]) -> list[int]:
+        """Forget these ids, and return the sequence numbers that they had."""
+        wanted = {item_id for item_id in ids if item_id in self._sequences}
+        # An id that came again after the horizon may be in the ring twice.
+        slots = [slot for slot, each in enumerate(self.ids) if each in wanted] if wanted else []
+        for slot in slots:
+            self._sequences.pop(self.ids[slot], None)
+            self.ids[slot] = ""
+        return [self.end - 1 - (self.end - 1 - slot) % self.remembered for slot in slots]
 
     def may_know(self, ids: Sequence[str]) -> bool:
         """False when none of these ids is a retry, which is the usual case and quick to tell."""
@@ -86,6 +98,21 @@ class Window(Stateful):
             write_ring(self.times, self.end, times)
             self.latest_time = max(self.latest_time, float(times.max()))
         self.end += len(ids)
+        if times is not None and self.max_age is not None:
+            self._recover_clock(self.max_age)
+
+    def _recover_clock(self, max_age: float) -> None:
+        """One time far in the future would make every later item too old on arrival."""
+        if (
+            self.end < _CLOCK_VOTES
+            or self.times[(self.end - 1) % self.capacity] >= self.latest_time - max_age
+        ):
+            return
+        votes = min(_CLOCK_VOTES, self.capacity)
+        newest = float(read_ring(self.times, np.arange(self.end - votes, self.end)).max())
+        if newest < self.latest_time - max_age:
+            self.latest_time = newest
+            np.minimum(self.times, newest, out=self.times)
 
     def expired(self, now: float) -> int:
         """How many of the oldest items are past the age limit at time `now`."""

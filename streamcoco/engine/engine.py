@@ -11,24 +11,26 @@ import numpy as np
 
 from streamcoco.config import Config
 from streamcoco.core.archive import Archive, Rows
-from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.compiled import kernel
 from streamcoco.core.cuts import Solution
 from streamcoco.core.energy import Edges
-from streamcoco.core.labeling import Labeling, Labels
+from streamcoco.core.labeling import Labels
 from streamcoco.core.rows import add_scaled
 from streamcoco.core.running import Running
 from streamcoco.core.scaling import linearity
 from streamcoco.core.space import FIT_ROWS, Space
-from streamcoco.core.state import Stateful, Tree, copy_run, fill_ring, write_ring
+from streamcoco.core.state import Stateful, Tree, fill_ring, write_ring
 from streamcoco.core.window import Window
 from streamcoco.engine.evidence import catalog
-from streamcoco.engine.evidence.examples import Examples
+from streamcoco.engine.evidence.examples import HELD_OUT, INHERITED, Examples
 from streamcoco.engine.evidence.graphs import Graph
 from streamcoco.engine.evidence.learner import LabelLearner
 from streamcoco.engine.evidence.source import Items, Scene
 from streamcoco.engine.evidence.trust import Trust
+from streamcoco.engine.policy import Policy, Proposal
+from streamcoco.engine.safeguards import Ceiling, Familiarity, OperatingPoint
 
 ARCHIVE_BYTES = 64 << 20  # For learning from late feedback. The window is always kept.
 CUT_SHARE = 0.5  # Of each graph's pull. The rest acts through the neighbours' beliefs.
@@ -41,41 +43,34 @@ _SETTLE_ROWS = 4096
 class Departures(NamedTuple):
     """Items that left the window."""
 
-    ids: list[str]
-    probabilities: Floats
-    scores: Floats  # The model's.
-
-    @staticmethod
-    def join(parts: list["Departures"], classes: int) -> "Departures":
-        if len(parts) == 1:
-            return parts[0]
-        nothing = np.zeros((0, classes), np.float32)
-        return Departures(
-            [item_id for part in parts for item_id in part.ids],
-            np.concatenate([nothing, *(part.probabilities for part in parts)]),
-            np.concatenate([nothing, *(part.scores for part in parts)]),
-        )
+    sequences: Ints
+    proposal: Proposal
 
 
 class Judgement(NamedTuple):
     """The energy of some items, and its minimum."""
 
     support: list[Floats | None]  # From each source, unweighted.
+    weights: Floats  # As `Engine.weights_for` gives them.
+    bonus: Floats | None  # For the model's label, to keep its operating point.
     edges: Edges
     solution: Solution
 
 
 class Engine(Stateful):
-    STATE = ("scene", "trust", "shares", "cuts", "cut_nodes", "_reviewed")
+    STATE = (
+        *("scene", "trust", "operating_point", "ceiling", "familiarity"),
+        *("shares", "cuts", "cut_nodes", "_reviewed"),
+    )
     RINGS = ("_slack",)
 
     def __init__(
-        self, config: Config, window: Window, labeling: Labeling, like: Rows, shares: Floats | None
+        self, config: Config, window: Window, policy: Policy, like: Rows, shares: Floats | None
     ) -> None:
         """`like` gives the inputs' widths, and `shares` the proportions if they are known."""
         self.window = window
-        self.labeling = labeling
-        row_bytes = like.row_bytes + 2 * catalog.MAX_SOURCES * labeling.classes
+        labeling = self.labeling = policy.labeling
+        row_bytes = like.row_bytes + catalog.MAX_SOURCES * (2 * labeling.classes + 4)
         capacity = max(window.capacity, min(window.remembered, ARCHIVE_BYTES // row_bytes))
         self.archive = Archive(like, capacity)
         self.examples = Examples(like, labeling)
@@ -84,14 +79,13 @@ class Engine(Stateful):
             Space(window, like, present[:count], config.neighbors, config.metric == "cosine")
             for count in range(1, len(present) + 1)
         ]
-        self.scene = Scene(window, labeling, self.archive, spaces)
-        self.sources, self._example_index = catalog.sources_for(
-            self.scene, self.examples, present, config, shares
-        )
-        self.trust = Trust(self.scene, self.sources, self._example_index, capacity)
-        self.learner = LabelLearner(
-            self.scene, self.sources, self.trust, self.examples, self._example_index
-        )
+        self.scene = Scene(window, policy, self.archive, spaces, self.examples, config.zero_shot)
+        self.sources, self._example_index = catalog.sources_for(self.scene, present, config, shares)
+        self.trust = Trust(self.scene, self.sources, capacity)
+        self.learner = LabelLearner(self.scene, self.sources, self.trust, self._example_index)
+        self.operating_point = OperatingPoint(self.scene, shares)
+        self.familiarity = Familiarity(self.scene)
+        self.ceiling = Ceiling(self.scene, shares)
         self.shares = Running()  # Of the labels given on arrival.
         self.cuts = 0
         self.cut_nodes = 0
@@ -99,7 +93,7 @@ class Engine(Stateful):
         # Nats of new pull that each item can take before its label might change.
         self._slack = np.zeros(window.capacity)
 
-    def push(self, batch: Batch) -> tuple[Floats, list[Departures]]:
+    def push(self, batch: Batch, rows: Rows) -> tuple[Proposal, list[Departures]]:
         """Answer at most `window.max_arrivals` items that have ids."""
         assert batch.ids is not None
         window, departures = self.window, []
@@ -107,14 +101,13 @@ class Engine(Stateful):
         if batch.timestamps is not None and window.expired(batch.timestamps.min()):
             departures.append(self.finalize(window.expired(batch.timestamps.max())))
         window.admit(batch.ids, batch.timestamps)
-        rows = Rows.of(batch, self.labeling)
         self.archive.write(window.end - len(batch), rows)
         self.scene.links.update(batch.links)
         leaving = window.due()
-        probabilities = self._absorb(rows, leaving)
+        proposal = self._absorb(rows, leaving)
         if leaving:
-            departures.append(self._depart(probabilities[:leaving]))
-        return probabilities[-len(batch) :], departures
+            departures.append(self._depart(proposal.take(slice(leaving))))
+        return proposal.take(slice(-len(batch), None)), departures
 
     def finalize(self, count: int) -> Departures:
         """Settle the oldest `count` items, and let them go."""
@@ -128,25 +121,44 @@ class Engine(Stateful):
         """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
         scene, labeling = self.scene, self.labeling
         logits = np.zeros((len(items), labeling.classes), np.float32)
-        (known,) = scene.known[items.slots].nonzero()
-        if len(known):
-            logits[known] = _CERTAIN * (2 * labeling.spread(scene.labels[items.slots[known]]) - 1)
+        if (known := scene.known[items.slots]).any():
+            logits += known * _CERTAIN * (2 * labeling.spread(scene.labels[items.slots]) - 1)
         supports, edges, believed = [], [], False
-        for source, weight in zip(self.sources, self.trust.weights.tolist(), strict=True):
+        weights = self.weights_for(items)
+        used = weights.max(axis=1).tolist()
+        for source, weight, in_use in zip(self.sources, weights, used, strict=True):
             if source.relational and not believed:
                 scene.beliefs[items.slots] = labeling.probabilities(logits)
                 believed = True
             support = source.support(items)
             supports.append(support)
-            if support is None or not weight:
+            if support is None or not in_use:
                 continue
             if isinstance(source, Graph):
-                edges.append(source.edges(items).scaled(weight * CUT_SHARE))
-                weight *= 1 - CUT_SHARE
+                edges.append(self._scaled(source.edges(items), items, weight * CUT_SHARE))
+                weight = weight * (1 - CUT_SHARE)
             add_scaled(logits, support, weight)
+        if (bonus := self.operating_point.bonus(items)) is not None:
+            logits += bonus
         joined = Edges.join(edges)
         solution = labeling.cut(logits, joined, items.slots, scene.labels, ROUNDS)
-        return Judgement(supports, joined, solution)
+        return Judgement(supports, weights, bonus, joined, solution)
+
+    def weights_for(self, items: Items) -> Floats:
+        """(S, n) each source's weight for each item, or (S, 1) if they are the same for all."""
+        weights, familiar = self.trust.weights[:, None], self.familiarity.values[items.slots]
+        if familiar.min() == 1:
+            return weights
+        safe = (self.trust.priors * [source.is_local for source in self.sources])[:, None]
+        return safe + familiar * (weights - safe)
+
+    def _scaled(self, edges: Edges, items: Items, weights: Floats) -> Edges:
+        """An edge takes the lower weight of the ends that are being judged."""
+        if len(weights) == 1:
+            return edges.scaled(weights[0])
+        by_slot = np.full(self.window.capacity, np.inf)
+        by_slot[items.slots] = weights
+        return edges.scaled(np.minimum(by_slot[edges.heads], by_slot[edges.tails]))
 
     def inspect(self, items: Items) -> Judgement:
         """`judge`, leaving the state as it was."""
@@ -160,7 +172,29 @@ class Engine(Stateful):
         self.learner.keep_hold_out(rows, truths)
         if not self.window.end:
             self._fit_spaces()
-        self.learner.study_hold_out()
+        self.learner.take_in_hold_out()
+
+    def inherit(
+        self, rows: Rows, truths: Labels, sampled: Bools, is_new_class: Bools, is_same: bool
+    ) -> None:
+        """Take another stream's examples. If the model `is_same`, fair ones are hold-out rows."""
+        self.examples.is_new_class = is_new_class
+        sequences = np.where(sampled & is_same, HELD_OUT, INHERITED)
+        self.examples.add(rows, truths, sequences, sampled | (not is_same))
+        if not self.window.end:
+            self._fit_spaces()
+        self.learner.study_again()
+
+    def erase(self, sequences: Ints) -> None:
+        """Blank all that is kept of these items. They stay only in sums over many items."""
+        scene, end = self.scene, self.window.end
+        self.archive.erase(kept := sequences[sequences >= end - self.archive.capacity])
+        self.trust.erase(kept)
+        self.learner.erase(sequences)
+        slots = sequences[sequences >= end - self.window.capacity] % self.window.capacity
+        scene.beliefs[slots], scene.known[slots] = 1 / self.labeling.classes, False
+        for space in scene.spaces:
+            space.erase(slots)
 
     def rebuild(self, saved: Tree) -> None:
         """Derive the state again from the facts, as if the window's items were arriving now.
@@ -170,6 +204,8 @@ class Engine(Stateful):
         """
         window, end = self.window, self.window.end
         self._reviewed = window.first
+        self.trust.reserve(end)
+        self.trust.recorded_from = end
         self._fit_spaces()
         self._carry_over(saved)
         for start in range(window.first, end, window.max_arrivals):
@@ -188,12 +224,12 @@ class Engine(Stateful):
         names = [name for name in parts if name != "atlas" and not name.startswith("space ")]
         self.trust.carry_over(saved["trust"], names)
 
-    def forget(self) -> None:
+    def note_drift(self) -> None:
         """The stream has shifted, so what feedback taught is stale."""
         self.trust.fade(0.25)
         self.trust.settle()
 
-    def _absorb(self, rows: Rows, leaving: int) -> Floats:
+    def _absorb(self, rows: Rows, leaving: int) -> Proposal:
         """Index the arrivals, and cut. The answer has those leaving first, and arrivals last."""
         window, scene, count = self.window, self.scene, len(rows.scores)
         start = window.end - count
@@ -206,21 +242,25 @@ class Engine(Stateful):
             self._tune(recent)
 
         judgement = self.judge(items)
-        probabilities = self._commit(items, judgement)
-        self.trust.record(start, count, judgement.support)
+        self.ceiling.admit(items, judgement.solution.logits, count)
+        proposal = self._commit(items, judgement)
+        self.operating_point.note(proposal.probabilities[-count:])
+        self.trust.record(start, count, judgement.support, judgement.weights[:, -count:])
+        scene.judged = window.end
 
         if recent is not None:
             self._reviewed = window.end
             self.shares.add(self.labeling.counts(scene.labels[recent.slots]), len(recent))
             for source in self.sources:
                 source.learn(recent)
-        return probabilities
+        return proposal
 
     def _index(self, rows: Rows, start: int) -> None:
         scene, base = self.scene, self.labeling.model_labels(rows.scores)
         write_ring(scene.base, start, base)
         write_ring(scene.labels, start, base)
         fill_ring(scene.known, start, len(base), False)
+        self.familiarity.admit(len(base))
         self._fit_spaces()
         for space in scene.spaces:
             space.add(rows, self.archive)
@@ -238,6 +278,9 @@ class Engine(Stateful):
             self._example_index.survey(recent)
         for source in self.sources:
             source.tune(recent)
+        scene.hold_out.survey(recent.logits, scene.mix.usual, self.window.end)
+        if scene.hold_out.is_due:
+            self.learner.study_hold_out()
         self.trust.settle()
 
     def _fit_spaces(self) -> None:
@@ -262,34 +305,45 @@ class Engine(Stateful):
                 side = (side - side.mean(axis=0)) / (side.std(axis=0) + 1e-12)
                 self.scene.redundancy = linearity(rows.features, side)
 
-    def _commit(self, items: Items, judgement: Judgement) -> Floats:
-        """Keep the labels for the next cut, and return the items' probabilities."""
-        solution = judgement.solution
-        labels, leads = self.labeling.decide(solution.logits)
-        self.scene.labels[items.slots] = labels
-        _spend_slack(self._slack, items.slots, leads, *judgement.edges)
-        self.cuts += solution.cuts
-        self.cut_nodes += solution.nodes
-        return self.labeling.probabilities(solution.logits)
+    def propose(self, items: Items, judgement: Judgement) -> Proposal:
+        """The answers that a judgement leads to, within the ceiling."""
+        labeling, logits = self.labeling, judgement.solution.logits
+        self.ceiling.apply(items, logits)
+        labels, leads = labeling.decide(logits)
+        if judgement.bonus is not None:
+            logits = logits - judgement.bonus
+        # Margins have no scale of their own to keep.
+        share = 1.0 if labeling.score_kind == "margin" else self.trust.blend.share
+        earned = np.maximum(self.scene.known[items.slots].all(axis=1), np.float32(share))
+        return Proposal(labels, labeling.probabilities(logits), earned, leads)
 
-    def _settle(self, count: int, commit: bool) -> Floats:
+    def _commit(self, items: Items, judgement: Judgement) -> Proposal:
+        """Keep the labels for the next cut."""
+        proposal = self.propose(items, judgement)
+        self.scene.labels[items.slots] = proposal.labels
+        _spend_slack(self._slack, items.slots, proposal.leads, *judgement.edges)
+        for source in self.sources:
+            source.commit(items)
+        self.cuts += judgement.solution.cuts
+        self.cut_nodes += judgement.solution.nodes
+        return proposal
+
+    def _settle(self, count: int, commit: bool) -> Proposal:
         first, parts = self.window.first, []
         for start in range(first, first + count, _SETTLE_ROWS):
             items = self.scene.items(np.arange(start, min(first + count, start + _SETTLE_ROWS)))
             if commit:
                 parts.append(self._commit(items, self.judge(items)))
             else:
-                parts.append(self.labeling.probabilities(self.inspect(items).solution.logits))
-        return np.concatenate(parts)
+                parts.append(self.propose(items, self.inspect(items)))
+        return Proposal.join(parts)
 
-    def _describe(self, probabilities: Floats) -> Departures:
-        first, count = self.window.first, len(probabilities)
-        scores = copy_run(self.archive.scores, first, count)
-        return Departures(self.window.id_run(first, count), probabilities, scores)
+    def _describe(self, proposal: Proposal) -> Departures:
+        return Departures(self.window.first + np.arange(len(proposal.labels)), proposal)
 
-    def _depart(self, probabilities: Floats) -> Departures:
-        departures = self._describe(probabilities)
-        self.window.evict(len(probabilities))
+    def _depart(self, proposal: Proposal) -> Departures:
+        departures = self._describe(proposal)
+        self.window.evict(len(proposal.labels))
         for space in self.scene.spaces:
             space.evict()
         return departures

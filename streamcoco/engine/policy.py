@@ -1,4 +1,9 @@
-"""The one place where scores and probabilities become labels and confidence."""
+"""The one place where scores and probabilities become labels and confidence.
+
+The engine works on *decision scores*: the model's, tilted by the stated costs, and lifted where the
+model chose a label of its own. Their best class is always the base label. The probabilities that
+callers get are brought back to the model's scale.
+"""
 
 from typing import NamedTuple
 
@@ -7,7 +12,28 @@ import numpy as np
 from streamcoco.config import Config
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.labeling import Labeling, Labels, MultiLabel, SingleLabel
+from streamcoco.engine.costs import Costs
 from streamcoco.results import ClassName, Label
+
+CHOSEN_LEAD = 0.5  # Nats by which a label that the model chose against its scores leads.
+_CLEAR = 0.25  # A changed label gets this share of the way from a tie to the engine's probability.
+_NARROW_LEAD = 0.01
+
+
+class Proposal(NamedTuple):
+    """The engine's answers, in terms of decision scores."""
+
+    labels: Labels
+    probabilities: Floats
+    earned: Floats  # (n,) from 0 to 1: how far these probabilities replace the model's.
+    leads: Floats  # (n,) nats that would change each label.
+
+    def take(self, rows: slice | Ints) -> "Proposal":
+        return Proposal(*(column[rows] for column in self))
+
+    @staticmethod
+    def join(parts: list["Proposal"]) -> "Proposal":
+        return Proposal(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Decisions(NamedTuple):
@@ -27,27 +53,78 @@ class Decisions(NamedTuple):
 
 
 class Policy:
-    def __init__(self, classes: int, config: Config) -> None:
+    def __init__(self, classes: tuple[ClassName, ...], config: Config) -> None:
         kind = MultiLabel if config.multilabel else SingleLabel
-        self.labeling: Labeling = kind(classes, config.score_kind)
+        self.labeling: Labeling = kind(len(classes), config.score_kind)
+        self.costs = Costs(classes, config)
+        self._may_lack_answers = config.score_kind in ("label", "logprob") and not config.multilabel
 
-    def model_alone(self, scores: Floats) -> Decisions:
-        base = self.labeling.model_labels(scores)
+    def decision_scores(self, scores: Floats, chosen: Labels | None = None) -> Floats:
+        """`chosen` holds the labels that the model itself chose, with -1 where it gave none."""
+        if chosen is None and not self.costs.is_stated:
+            return scores
+        logits = self.labeling.logits(scores, floor=1e-30) + self.costs.tilt
+        if chosen is not None:
+            logits = self.labeling.favour(logits, chosen, CHOSEN_LEAD)
+        return self.labeling.probabilities(logits) if self.labeling.takes_probabilities else logits
+
+    def retilt(self, scores: Floats, change: Floats) -> Floats:
+        logits = self.labeling.logits(scores, floor=1e-30) + change
+        return self.labeling.probabilities(logits) if self.labeling.takes_probabilities else logits
+
+    def base_labels(self, scores: Floats, decision_scores: Floats) -> Labels:
+        """The model's labels, with -1 for an item that an LLM did not answer."""
+        base = self.labeling.model_labels(decision_scores)
+        return np.where(scores.any(axis=1), base, -1) if self._may_lack_answers else base
+
+    def model_alone(self, scores: Floats, chosen: Labels | None = None) -> Decisions:
+        base = self.base_labels(scores, self.decision_scores(scores, chosen))
         return Decisions(base, base, base, self.labeling.model_probabilities(scores))
 
-    def decide(self, scores: Floats, probabilities: Floats, hold_back: bool) -> Decisions:
-        """From the model's scores and the engine's probabilities. Held back, the model's serve."""
-        proposed = self.labeling.choose(probabilities)[0]
+    def decide(self, scores: Floats, base: Labels, engine: Proposal, hold_back: bool) -> Decisions:
+        """From the model's own scores and labels, and the engine's, which may be held back."""
+        model = self.labeling.model_probabilities(scores)
         if hold_back:
-            return self.model_alone(scores)._replace(proposed=proposed)
-        return Decisions(self.labeling.model_labels(scores), proposed, proposed, probabilities)
+            return Decisions(base, engine.labels, base, model)
+        is_changed = ~self.labeling.same(engine.labels, base)
+        (rows,) = (is_changed | (engine.earned > 0)).nonzero()
+        if len(rows) == len(model):
+            model = self._blend(model, base, engine)
+        elif len(rows):
+            model[rows] = self._blend(model[rows], base[rows], engine.take(rows))
+        return Decisions(base, engine.labels, engine.labels, model)
 
-    def confidence(self, probabilities: Floats) -> Floats:
-        """(n,) the probability of each served label; multi-label: of its least sure decision."""
-        return self.labeling.choose(probabilities)[1]
+    def confidence(self, probabilities: Floats, labels: Labels) -> Floats:
+        """(n,) the probability of each label; multi-label: of its least sure decision."""
+        return self.labeling.chance_of(probabilities, labels)
+
+    def _blend(self, model: Floats, base: Labels, engine: Proposal) -> Floats:
+        """Move from the model's probabilities as far as is earned, or as a changed label needs."""
+        labeling, labels = self.labeling, engine.labels
+        model = self._tilted(model, 1)
+        needed = labeling.share_to_win(model, engine.probabilities, labels)
+        is_changed = (labels != base).reshape(len(labels), -1)
+        share = np.maximum(engine.earned[:, None], is_changed * (_CLEAR + (1 - _CLEAR) * needed))
+        blend = model + share.astype(np.float32) * (engine.probabilities - model)
+        # A safeguard may have kept a label that is not the likeliest. One that the model chose
+        # against its own scores needs no lift.
+        must_win = (is_changed | (needed == 0)).reshape(labels.shape)
+        is_kept = must_win & (labeling.choose(blend)[0] != labels)
+        if is_kept.any():
+            (rows,) = is_kept.reshape(len(labels), -1).any(axis=1).nonzero()
+            logits = labeling.logits_of(blend[rows])
+            wanted = np.where(is_kept[rows], labels[rows], -1)
+            blend[rows] = labeling.probabilities(labeling.favour(logits, wanted, _NARROW_LEAD))
+        return self._tilted(blend, -1)
+
+    def _tilted(self, probabilities: Floats, sign: int) -> Floats:
+        if not self.costs.is_stated:
+            return probabilities
+        logits = self.labeling.logits_of(probabilities)
+        return self.labeling.probabilities(logits + sign * self.costs.tilt)
 
 
 def named(classes: tuple[ClassName, ...], labels: Labels) -> list[Label]:
     if labels.ndim == 1:
-        return [classes[column] for column in labels.tolist()]
-    return [[classes[column] for column in np.flatnonzero(row).tolist()] for row in labels]
+        return [classes[column] if column >= 0 else None for column in labels.tolist()]
+    return [[classes[column] for column in np.flatnonzero(row > 0).tolist()] for row in labels]

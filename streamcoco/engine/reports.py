@@ -1,24 +1,18 @@
-"""Read-only views of a stream, in the caller's class names: its statistics, and explanations."""
-
-from collections import defaultdict
+"""A stream's statistics, in the caller's class names."""
 
 import numpy as np
 
-from streamcoco.core.labeling import Labels
-from streamcoco.engine.engine import CUT_SHARE
-from streamcoco.engine.evidence.graphs import Graph, Nearest
+from streamcoco.core.arrays import Floats
 from streamcoco.engine.evidence.proportions import Proportions
-from streamcoco.engine.policy import named
+from streamcoco.engine.quality import accuracy
 from streamcoco.engine.stream import StreamState
-from streamcoco.results import ClassName, Explanation, Neighbor
-from streamcoco.stats import Stats
-
-MAX_NEIGHBORS = 10
+from streamcoco.results import ClassName
+from streamcoco.stats import ClassFigures, Stats
 
 
 def stats(classes: tuple[ClassName, ...], stream: StreamState) -> Stats:
     window, monitor, engine = stream.window, stream.monitor, stream.engine
-    counts, outcomes = monitor.counts, monitor.tally.outcomes
+    counts, tally = monitor.counts, monitor.tally
     shares = multipliers = np.zeros(len(classes))
     target, trust = stream.shares, {}
     if engine is not None:
@@ -27,7 +21,17 @@ def stats(classes: tuple[ClassName, ...], stream: StreamState) -> Stats:
             trust[source.name] = weight
             if isinstance(source, Proportions):
                 multipliers, target = source.multipliers.values, source.target()
-    class_feedback, class_base_correct, class_correct = map(tuple, monitor.tally.by_class.tolist())
+    weight = float(tally.outcomes.sum()) if tally.samples else 0.0
+    scale = tally.samples / weight if weight else 0.0
+    outcomes = tally.outcomes * scale
+    by_class = [tuple(map(_count, row)) for row in tally.by_class * scale]
+    details = tally.details
+    hits, flags = details[accuracy.HITS], details[accuracy.FLAGS]
+    figures = [
+        class_figures(details[accuracy.TRUE], *each, details[accuracy.KNOWN])
+        for each in zip(hits, flags, strict=True)
+    ]
+    lost = details[accuracy.LOST]
     return Stats(
         classes=classes,
         items=window.end,
@@ -38,91 +42,68 @@ def stats(classes: tuple[ClassName, ...], stream: StreamState) -> Stats:
         finalized=window.first,
         window_items=len(window),
         window_capacity=window.size,
-        feedback=int(outcomes.sum()),
+        feedback=tally.samples,
+        feedback_weight=weight,
         corrections=counts["corrections"],
         repeated_feedback=counts["repeated_feedback"],
         unknown_feedback=counts["unknown_feedback"],
         unknown_class_labels=counts["unknown_class_labels"],
+        unfair_feedback=counts["unfair_feedback"],
+        unfair_sample=monitor.fairness.cause,
+        unfair_hold_out=engine.scene.hold_out.objection if engine else None,
         feedback_delay=counts["feedback_delay"],
-        base_correct=int(outcomes[1].sum()),
-        correct=int(outcomes[:, 1].sum()),
-        proposed_correct=int(outcomes[:, :, 1].sum()),
-        fixed=int(outcomes[0, 1].sum()),
-        broken=int(outcomes[1, 0].sum()),
-        proposed_fixed=int(outcomes[0, :, 1].sum()),
-        proposed_broken=int(outcomes[1, :, 0].sum()),
-        accuracy=monitor.tally.rolling(),
-        class_feedback=class_feedback,
-        class_base_correct=class_base_correct,
-        class_correct=class_correct,
+        reviewed=counts["reviewed"],
+        forgotten=counts["forgotten"],
+        inherited=counts["inherited"],
+        base_correct=_count(outcomes[1].sum()),
+        correct=_count(outcomes[:, 1].sum()),
+        proposed_correct=_count(outcomes[:, :, 1].sum()),
+        fixed=_count(outcomes[0, 1].sum()),
+        broken=_count(outcomes[1, 0].sum()),
+        proposed_fixed=_count(outcomes[0, :, 1].sum()),
+        proposed_broken=_count(outcomes[1, :, 0].sum()),
+        accuracy=tally.rolling(),
+        class_feedback=by_class[0],
+        class_base_correct=by_class[1],
+        class_correct=by_class[2],
+        base_figures=figures[0],
+        served_figures=figures[1],
+        proposed_figures=figures[2],
+        lost_recall=tuple(
+            classes[column] for column in accuracy.clear_losses(lost, hits[2] - hits[0] + lost)
+        ),
         shares=tuple(shares.tolist()),
         target_shares=None if target is None else tuple(target.tolist()),
         multipliers=tuple(multipliers.tolist()),
         trust=trust,
         cuts=engine.cuts if engine else 0,
         cut_nodes=engine.cut_nodes if engine else 0,
-        shadow=stream.config.shadow,
+        shadow=stream.is_shadow,
         guard_active=monitor.guard.active,
         guard_trips=monitor.guard.trips,
         drifts=monitor.drift.count,
     )
 
 
-def explain(classes: tuple[ClassName, ...], stream: StreamState, sequence: int) -> Explanation:
-    """Judge one item of the window again, with all others held fixed, and itemise the result."""
-    engine, window, labeling = stream.engine, stream.window, stream.labeling
-    assert engine is not None
-    scene, items = engine.scene, engine.scene.items(np.array([sequence]))
-    judgement = engine.inspect(items)
-    logits, slot = judgement.solution.logits, items.slots[0]
-    label, base = labeling.decide(logits)[0], scene.base[items.slots]
-    rival = _runner_up(logits, label) if labeling.same(label, base)[0] else base
-    contrast = (labeling.spread(label) - labeling.spread(rival))[0]
-
-    contributions: dict[str, float] = {}
-    pulls: dict[tuple[str, int], float] = defaultdict(float)
-    weights = engine.trust.weights.tolist()
-    for source, weight, support in zip(engine.sources, weights, judgement.support, strict=True):
-        if support is None:
-            if isinstance(source, Nearest):  # No neighbour names this item back.
-                contributions[source.name] = 0.0
-            continue
-        if isinstance(source, Graph):
-            edges = source.edges(items)
-            others = edges.heads + edges.tails - slot
-            agreeing = labeling.spread(scene.labels[others])
-            votes = edges.weights @ (2 * agreeing - 1 if labeling.multilabel else agreeing)
-            support = (1 - CUT_SHARE) * support + CUT_SHARE * votes
-            for other, strength in zip(others.tolist(), edges.weights.tolist(), strict=True):
-                pulls[source.name, other] += weight * strength
-        contributions[source.name] = weight * float(support[0] @ contrast)
-    if scene.known[slot]:
-        contributions["feedback"] = float(logits[0] @ contrast) - sum(contributions.values())
-
-    strongest = sorted((key for key in pulls if pulls[key] > 0), key=pulls.__getitem__)[::-1]
-    neighbors = [
-        Neighbor(
-            graph=graph,
-            id=window.id_of(window.first + (other - window.first) % window.capacity),
-            label=named(classes, scene.labels[[other]])[0],
-            weight=pulls[graph, other],
-        )
-        for graph, other in strongest[:MAX_NEIGHBORS]
-    ]
-    served = stream.monitor.ledger.read(items.sequences, window.end).served
-    return Explanation(
-        id=window.id_of(sequence),
-        label=named(classes, label)[0],
-        served_label=named(classes, served)[0],
-        base_label=named(classes, base)[0],
-        rival=named(classes, rival)[0],
-        contributions=contributions,
-        neighbors=neighbors,
+def class_figures(true: Floats, hits: Floats, flags: Floats, known: Floats) -> ClassFigures:
+    """From (C,) counts of items that have each class, rightly got it, got it, and were checked."""
+    f1 = [each for each in _shares(2 * hits, true + flags) if each is not None]
+    return ClassFigures(
+        recall=_shares(hits, true),
+        precision=_shares(hits, flags),
+        flag_rate=_shares(flags, known),
+        micro_f1=float(2 * hits.sum() / (true + flags).sum()) if f1 else None,
+        macro_f1=float(np.mean(f1)) if f1 else None,
     )
 
 
-def _runner_up(logits: np.ndarray, label: Labels) -> Labels:
-    """The second-best labelling of one item."""
-    if label.ndim == 1:
-        return np.where(np.arange(logits.shape[1]) == label, -np.inf, logits).argmax(axis=1)
-    return label ^ (np.arange(logits.shape[1]) == np.abs(logits).argmin())
+def _shares(parts: Floats, wholes: Floats) -> tuple[float | None, ...]:
+    pairs = zip(parts.tolist(), wholes.tolist(), strict=True)
+    return tuple(
+        min(1.0, max(0.0, part / whole)) if whole > 1e-6 else None for part, whole in pairs
+    )
+
+
+def _count(total: float) -> float:
+    """An integer, unless review has given labels weights."""
+    return round(total) if abs(total - round(total)) < 1e-6 else float(total)

@@ -87,7 +87,8 @@ class RetryFilter:
 
     def _place(self, batch: Batch, ids: Sequence[str]) -> Ints:
         retried: list[int] = []
-        places, next_row = [], len(self._rows)
+        places: list[int] = []
+        next_row = len(self._rows)
         for item_id, digest in zip(ids, batch.digests.tolist(), strict=True):
             if (row := self._rows.get(item_id)) is not None:
                 first_digest = self._digests[row]
@@ -100,7 +101,8 @@ class RetryFilter:
             if digest != first_digest:
                 raise InputError(
                     f"ids: {shown(item_id)} was sent before with other content. Send a retry "
-                    "unchanged, and give a new item a new id."
+                    "unchanged, and give a new item a new id.",
+                    item=len(places),
                 )
             places.append(row)
         self.retried += retried

@@ -10,23 +10,26 @@ engine's revision, and another revision rebuilds it from the facts, keeping what
 import struct
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from streamcoco.core.archive import Rows
 from streamcoco.core.batch import Layout
 from streamcoco.core.state import Tree
 from streamcoco.engine import codec
+from streamcoco.engine.policy import Policy
+from streamcoco.engine.quality.ledger import SAMPLED
 from streamcoco.engine.stream import StreamState
 from streamcoco.errors import InputError
 
-FORMAT_VERSION = 1
-ENGINE_REVISION = 1  # Raise it with any change to the meaning or shape of the derived state.
+FORMAT_VERSION = 2
+ENGINE_REVISION = 2  # Raise it with any change to the meaning or shape of the derived state.
 
 _MAGIC = b"streamcoco\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ")
 
 
-def dump(classes: tuple[Any, ...], stream: StreamState) -> bytes:
+def dump(classes: tuple[Any, ...], columns: Tree, stream: StreamState) -> bytes:
     items, engine = stream.window.end, stream.engine
     facts = {
         "classes": classes,
@@ -35,6 +38,8 @@ def dump(classes: tuple[Any, ...], stream: StreamState) -> bytes:
         "window": stream.window.export(items),
         "monitor": stream.monitor.export(items),
         "layout": stream.layout,
+        "columns": columns,
+        "stream": stream.export(items),
     }
     derived = None
     if engine is not None:
@@ -58,22 +63,42 @@ def parse(data: bytes) -> Tree:
     body = memoryview(data)[_HEADER.size :]
     if xxhash.xxh3_64_intdigest(body) != checksum:
         raise InputError("This saved stream is damaged: its checksum is wrong. Restore a backup.")
-    return codec.unpack(body)
+    tree = codec.unpack(body)
+    if version == 1:
+        _upgrade(tree["facts"])
+    return tree
 
 
-def restore(stream: StreamState, tree: Tree) -> None:
-    """Fill a new stream, built from the saved classes and config."""
+def _upgrade(facts: Tree) -> None:
+    """From format 1, in which every sample had a weight of 1 and no costs were stated."""
+    facts["columns"] = {}
+    facts["stream"] = {"_scores": facts["items"]["scores"]} if "items" in facts else {}
+    ledger, tally = facts["monitor"]["ledger"], facts["monitor"]["tally"]
+    ledger["weights"] = ledger["steps"] = ledger["status"] == SAMPLED
+    sequences, right = tally["recent"][:, :1], tally["recent"][:, 1:]
+    tally["_latest"] = np.hstack([sequences, np.ones_like(right), 1 - right])
+    tally["_added"], tally["samples"] = len(right), int(tally["outcomes"].sum())
+    tally["outcomes"], tally["by_class"] = tally["outcomes"] * 1.0, tally["by_class"] * 1.0
+
+
+def restore(stream: StreamState, tree: Tree, earlier: Policy | None = None) -> None:
+    """Fill a new stream. If its settings are not the saved ones, `earlier` is their policy."""
     facts = tree["facts"]
     items = facts["window"]["end"]
     stream.window.restore(facts["window"], items)
     stream.monitor.restore(facts["monitor"], items)
+    stream.restore(facts["stream"], items)
     if facts["layout"] is None:
         return
     engine = stream.start(Layout(*facts["layout"]), Rows(**facts["items"]))
     engine.archive.restore(facts["items"], items)
     engine.examples.restore(facts["examples"], items)
     engine.scene.links.restore(facts["links"], items)
-    if tree["revision"] == ENGINE_REVISION:
+    if earlier is not None and (change := stream.policy.costs.tilt - earlier.costs.tilt).any():
+        stream.monitor.tally.restart()
+        for scores in (engine.archive.scores, engine.examples.rows.scores):
+            scores[:] = stream.policy.retilt(scores, change)
+    if tree["revision"] == ENGINE_REVISION and earlier is None:
         engine.restore(tree["derived"], items)
     else:
         stream.rebuild(tree["derived"])

@@ -1,5 +1,8 @@
 """One stream's whole state, on column numbers: the window, the engine, and its records."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from streamcoco.config import Config
@@ -7,68 +10,138 @@ from streamcoco.core.archive import Rows
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch, Layout
 from streamcoco.core.labeling import Labels
-from streamcoco.core.state import Tree
+from streamcoco.core.state import Stateful, Tree, read_ring, write_ring
 from streamcoco.core.window import Window
+from streamcoco.engine import inheritance
 from streamcoco.engine.engine import Departures, Engine
 from streamcoco.engine.policy import Decisions, Policy
 from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.quality.monitor import Monitor
+from streamcoco.results import ClassName
 
 
-class StreamState:
-    def __init__(self, classes: int, config: Config, shares: Floats | None) -> None:
+class Settled(NamedTuple):
+    """Items that left the window, with their final answers."""
+
+    ids: list[str]
+    decisions: Decisions
+
+
+class StreamState(Stateful):
+    STATE = ("legacy",)
+    RINGS = ("_scores",)
+
+    def __init__(
+        self, classes: tuple[ClassName, ...], config: Config, shares: Floats | None
+    ) -> None:
         self.config = config
         self.shares = shares
         self.policy = Policy(classes, config)
         self.labeling = self.policy.labeling
-        self.window = Window(config.window_for(classes), config.horizon, config.max_age_seconds)
+        self.window = Window(
+            config.window_for(len(classes)), config.horizon, config.max_age_seconds
+        )
         self.monitor = Monitor(self.window, self.policy)
+        # The model's own scores for the window. The engine keeps decision scores.
+        self._scores = np.zeros((self.window.capacity, len(classes)), np.float32)
         # Both are set by the first call, which shows what inputs the stream has.
         self.layout: Layout | None = None
         self.engine: Engine | None = None
+        self.legacy: Tree | None = None  # From `inheritance.bequeath`, until it is taken up.
+
+    @property
+    def is_shadow(self) -> bool:
+        shadow = self.config.shadow
+        return not self.monitor.has_gained if shadow == "until_gain" else shadow
 
     @property
     def holds_back(self) -> bool:
         """Whether the model's labels are served in place of the engine's."""
-        return self.config.shadow or self.monitor.guard.active
+        return self.is_shadow or self.monitor.guard.active
 
     def start(self, layout: Layout, like: Rows) -> Engine:
         self.layout = layout
-        self.engine = Engine(self.config, self.window, self.labeling, like, self.shares)
+        self.engine = Engine(self.config, self.window, self.policy, like, self.shares)
         return self.engine
 
     def push(
         self, batch: Batch, recorded: Decisions | None = None
-    ) -> tuple[Decisions, list[Departures]]:
+    ) -> tuple[Decisions, list[Settled]]:
         """Add new items. When replaying a journal, the `recorded` answers are the ones kept."""
-        engine, step = self._engine_for(batch), self.window.max_arrivals
-        parts, departures = [], []
+        step, parts = self.window.max_arrivals, []
+        settled: list[Settled] = []
         for start in range(0, len(batch), step):
-            rows = slice(start, start + step)
-            part = batch if len(batch) <= step else batch.take(rows)
-            probabilities, leaving = engine.push(part)
-            departures += leaving
+            span = slice(start, start + step)
+            part = batch if len(batch) <= step else batch.take(span)
+            rows = self._rows(part)
+            engine = self.engine or self.start(batch.layout, rows)
+            if self.legacy is not None:
+                self._inherit(self.legacy, engine, rows)
+            write_ring(self._scores, self.window.end, part.scores)
+            proposal, departures = engine.push(part, rows)
             if recorded is None:
-                answers = self.policy.decide(part.scores, probabilities, self.holds_back)
+                base = self.policy.base_labels(part.scores, rows.scores)
+                answers = self.policy.decide(part.scores, base, proposal, self.holds_back)
             else:
-                answers = recorded.take(rows)
-            self.monitor.note_answers(part.digests, answers)
+                answers = recorded.take(span)
+            self.monitor.note_answers(part.digests, answers, proposal.leads)
+            settled += map(self.settle, departures)
             parts.append(answers)
-        return Decisions.join(parts), departures
+        return Decisions.join(parts), settled
+
+    def settle(self, departures: Departures) -> Settled:
+        """The final answers for items that are leaving, less any that were erased."""
+        (sequences, proposal), ledger = departures, self.monitor.ledger
+        ids = self.window.id_run(int(sequences[0]), len(sequences))
+        if (is_erased := read_ring(ledger.erased, sequences)).any():
+            (rows,) = (~is_erased).nonzero()
+            ids, sequences, proposal = (
+                [ids[row] for row in rows],
+                sequences[rows],
+                proposal.take(rows),
+            )
+        scores, base = read_ring(self._scores, sequences), read_ring(ledger.base, sequences)
+        return Settled(ids, self.policy.decide(scores, base, proposal, self.holds_back))
 
     def feedback(self, sequences: Ints, truths: Labels, sampled: bool) -> None:
-        engine = self.engine
+        engine, monitor = self.engine, self.monitor
         if engine is None:
             return
-        lesson = self.monitor.note_feedback(sequences, truths, sampled, engine.scene.independence)
+        lesson = monitor.note_feedback(sequences, truths, sampled, engine.scene.independence)
+        if len(lesson.withdrawn):
+            engine.learner.withdraw(lesson.withdrawn)
         if lesson.drifted:
-            engine.forget()
-        engine.learner.feedback(sequences[lesson.rows], truths[lesson.rows], sampled, lesson.is_new)
+            engine.note_drift()
+        engine.learner.feedback(
+            lesson.sequences, lesson.truths, lesson.is_new, lesson.weights, lesson.fairness
+        )
+        if self.config.shadow == "until_gain" and not monitor.has_gained:
+            accuracy = monitor.tally.rolling()
+            monitor.has_gained = accuracy is not None and accuracy.gain_low > 0
+
+    def draw(self, count: int) -> Tree | None:
+        """Choose items for review. Only those whose inputs are still kept can teach."""
+        return self.monitor.draw(count, self.engine.archive.capacity) if self.engine else None
+
+    def note_draw(self, draw: Tree) -> Ints:
+        assert self.engine is not None
+        return self.monitor.note_draw(draw, self.engine.scene.independence)
+
+    def erase(self, ids: Sequence[str]) -> int:
+        sequences, end = np.array(self.window.erase(ids), np.int64), self.window.end
+        if self.engine is not None and len(sequences):
+            self.engine.erase(sequences)
+            self.monitor.ledger.erase(sequences, end)
+            self._scores[sequences[sequences >= end - len(self._scores)] % len(self._scores)] = 0
+            self.monitor.counts["forgotten"] += len(sequences)
+        return len(sequences)
 
     def rebuild(self, saved: Tree) -> None:
         """Derive the engine's state from the facts, and from what another revision learned."""
         assert self.engine is not None
         self.engine.rebuild(saved)
+        if accuracy := self.monitor.tally.rolling():
+            self.engine.scene.sample.recall(1 - accuracy.base, accuracy.samples)
         ledger, sequences = self.monitor.ledger, np.arange(self.window.first, self.window.end)
         sequences = sequences[ledger.status[sequences % ledger.capacity] != UNLABELLED]
         self.engine.learner.pin(sequences, ledger.truths[sequences % ledger.capacity])
@@ -76,18 +149,25 @@ class StreamState:
     def calibrate(self, batch: Batch, truths: Labels) -> None:
         usable = np.flatnonzero(self.labeling.is_class(truths))
         if len(usable):
-            rows = Rows.of(batch.take(usable), self.labeling)
-            self._engine_for(batch).calibrate(rows, truths[usable])
+            rows = self._rows(batch.take(usable))
+            (self.engine or self.start(batch.layout, rows)).calibrate(rows, truths[usable])
 
     def fall_back(self, sequence: int) -> None:
-        assert self.engine is not None
-        archive, ledger = self.engine.archive, self.monitor.ledger
-        sequences = np.array([sequence])
-        if sequence >= self.window.end - archive.capacity:
-            probabilities = self.policy.model_alone(archive.read(sequences).scores).probabilities
+        ledger, sequences = self.monitor.ledger, np.array([sequence])
+        if sequence >= self.window.end - self.window.capacity:
+            probabilities = self.labeling.model_probabilities(read_ring(self._scores, sequences))
         else:
             probabilities = self.labeling.spread(ledger.base[sequences % ledger.capacity])
         self.monitor.note_fallback(sequence, probabilities)
 
-    def _engine_for(self, batch: Batch) -> Engine:
-        return self.engine or self.start(batch.layout, Rows.of(batch.take(slice(1)), self.labeling))
+    def _inherit(self, legacy: Tree, engine: Engine, arrivals: Rows) -> None:
+        if not inheritance.fits(legacy, arrivals):
+            self.legacy, self.monitor.counts["inherited"] = None, 0
+        elif self.window.end + len(arrivals.scores) >= inheritance.TRIAL:
+            earlier = engine.archive.read(np.arange(self.window.end)[-engine.archive.capacity :])
+            self.legacy = None
+            inheritance.inherit(engine, legacy, Rows.join(earlier, arrivals))
+
+    def _rows(self, batch: Batch) -> Rows:
+        scores = self.policy.decision_scores(batch.scores, batch.base_labels)
+        return Rows.of(batch, self.labeling, scores)

@@ -1,12 +1,13 @@
 """Reads true labels."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcoco.config import plain, shown
-from streamcoco.core.arrays import Bools, Ints
+from streamcoco.core.arrays import Ints
 from streamcoco.errors import item_error
 from streamcoco.inputs.classes import UNKNOWN, Classes
 from streamcoco.inputs.containers import (
@@ -32,21 +33,23 @@ def read_labels(labels: Any, count: int, classes: Classes) -> Ints:
     return np.array([_column(row, name, classes) for row, name in enumerate(entries)], np.int64)
 
 
-def read_label_sets(labels: Any, count: int, classes: Classes) -> Bools:
-    """(n, C) booleans, where every label of every item is stated."""
-    marks = read_marks(labels, count, classes)
-    for row, column in np.argwhere(marks == UNSTATED)[:1]:
-        raise item_error(
-            "labels",
-            row,
-            f"has -1 or no mark for {shown(classes.names[column])}. Give 1 or 0 for every class, "
-            "and leave out items that are only partly labelled.",
-        )
-    return marks == 1
+def read_chosen(labels: Any, count: int, classes: Classes, multilabel: bool) -> NDArray[Any]:
+    """The labels that the model itself chose, as true labels are read. A null one is -1."""
+    if multilabel:
+        return read_marks(labels, count, classes)
+    entries = singles_of("base_labels", labels)
+    require_count("base_labels", len(entries), count)
+    columns = np.full(count, -1)
+    for row, name in enumerate(entries):
+        if not is_null(name):
+            if (column := classes.column(name)) in (None, UNKNOWN):
+                raise item_error("base_labels", row, f"has {shown(name)}, which is not a class.")
+            columns[row] = column
+    return columns
 
 
 def read_marks(labels: Any, count: int, classes: Classes) -> NDArray[np.int8]:
-    """(n, C) of 1, 0 and UNSTATED, from a matrix or from lists of names.
+    """(n, C) of 1, 0 and UNSTATED, from a matrix, lists of names, or mappings of name to mark.
 
     Classes that the model lacks are left out.
     """
@@ -55,7 +58,7 @@ def read_marks(labels: Any, count: int, classes: Classes) -> NDArray[np.int8]:
         labels = labels.toarray()
     rows = rows_of("labels", labels)
     require_count("labels", len(rows), count)
-    if count and _is_indicator(rows, classes):
+    if count and not isinstance(rows[0], Mapping) and _is_indicator(rows, classes):
         if isinstance(rows, list):
             rows = np.array([[UNSTATED if is_null(m) else m for m in row] for row in rows])
         marks = np.where(rows == rows, rows, np.int8(UNSTATED)).astype(np.int8)
@@ -63,6 +66,9 @@ def read_marks(labels: Any, count: int, classes: Classes) -> NDArray[np.int8]:
         return np.ascontiguousarray(marks if order is None else marks[:, order])
     truths = np.zeros((count, len(classes)), np.int8)
     for row, entry in enumerate(rows):
+        if isinstance(entry, Mapping):
+            truths[row] = _stated_marks(row, entry, classes)
+            continue
         if not is_collection(entry):
             raise item_error(
                 "labels",
@@ -81,6 +87,18 @@ def read_marks(labels: Any, count: int, classes: Classes) -> NDArray[np.int8]:
             )
         truths[row, [column for column in columns if column != UNKNOWN]] = 1
     return truths
+
+
+def _stated_marks(row: int, entry: Mapping[Any, Any], classes: Classes) -> NDArray[np.int8]:
+    marks = np.full(len(classes), UNSTATED, np.int8)
+    for name, mark in entry.items():
+        if not _is_marks([mark]):
+            raise item_error(
+                "labels", row, f"has {shown(mark)} for {shown(name)}. Give true or false."
+            )
+        if (column := _column(row, name, classes)) != UNKNOWN and not is_null(mark):
+            marks[column] = mark
+    return marks
 
 
 def _column(row: int, name: Any, classes: Classes) -> int:

@@ -93,13 +93,9 @@ def read_named(
         values[row, columns], given[row, columns] = list(scores.values()), True
     check_and_absorb("scores", values, digests, limit)
     filled = _fill_left_out(values, given, kind, multilabel)
-    if kind == "prob" and not multilabel and not _has_own_rule(config):
+    if kind == "prob" and not multilabel and not (config.thresholds or config.class_weights):
         _require_answers_win(rows, filled, given, has_label_class)
     return filled
-
-
-def _has_own_rule(config: Config) -> bool:
-    return any(getattr(config, name, None) for name in ("thresholds", "class_weights"))
 
 
 def _require_answers_win(

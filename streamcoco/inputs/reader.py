@@ -15,7 +15,7 @@ from streamcoco.inputs.containers import require_same_rows
 from streamcoco.inputs.digests import absorb_links
 from streamcoco.inputs.features import feature_names, read_features
 from streamcoco.inputs.ids import read_distinct_ids, read_ids, read_links
-from streamcoco.inputs.labels import read_label_sets, read_labels
+from streamcoco.inputs.labels import read_chosen, read_labels, read_marks
 from streamcoco.inputs.scores import read_ovo, read_scores
 from streamcoco.inputs.timestamps import read_timestamps, refuse_leaps
 
@@ -53,6 +53,7 @@ class Reader:
         side_features: Any = None,
         links: Any = None,
         timestamps: Any = None,
+        base_labels: Any = None,
     ) -> Batch:
         """Check one call's items. The batch may share memory with the caller's arrays.
 
@@ -80,6 +81,8 @@ class Reader:
             timestamps = read_timestamps(timestamps, count)
             if self._config.max_age_seconds is not None:
                 refuse_leaps(timestamps, self._config.max_age_seconds)
+        if base_labels is not None:
+            base_labels = read_chosen(base_labels, count, self._classes, self._config.multilabel)
         ids = None if ids is None else read_distinct_ids(ids, count)
         for field, names in tables.items():
             if names and count:
@@ -94,6 +97,7 @@ class Reader:
             links=links,
             timestamps=timestamps,
             digests=digests,
+            base_labels=base_labels,
         )
 
     def _features(self, field: str, features: Any, digests: Digests) -> tuple[Floats, Width]:
@@ -103,7 +107,19 @@ class Reader:
         """Ids as text. They may repeat."""
         return read_ids(ids)
 
+    def column(self, field: str, name: Any) -> int:
+        column = self._classes.column(name)
+        if column is None or column < 0:
+            raise InputError(
+                f"{field}: {shown(name)} is not one of the classes {shown(self.classes)}."
+            )
+        return column
+
+    def columns_of(self, names: Any) -> list[int]:
+        """Each name's column, or -1."""
+        return [-1 if (column := self._classes.column(name)) is None else column for name in names]
+
     def truths(self, labels: Any, count: int) -> NDArray[Any]:
-        """True labels: (n,) columns with -1 for a class the model lacks, or (n, C) booleans."""
-        read = read_label_sets if self._config.multilabel else read_labels
+        """True labels: (n,) columns or (n, C) marks. -1 is an unknown class, or no mark."""
+        read = read_marks if self._config.multilabel else read_labels
         return read(labels, count, self._classes)

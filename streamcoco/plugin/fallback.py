@@ -18,7 +18,7 @@ class ModelAlone:
     def __init__(self, classes: Sequence[ClassName], config: Config) -> None:
         self._reader = Reader(classes, config)
         self.classes = self._reader.classes
-        self._policy = Policy(len(self.classes), config)
+        self._policy = Policy(self.classes, config)
 
     def answer(self, scores: Any, ids: Any) -> Answers:
         batch = self._reader.batch(scores=scores, ids=ids)
@@ -31,7 +31,7 @@ class ModelAlone:
             proposed_labels=list(labels),
             changed=np.zeros(len(labels), bool),
             probabilities=decisions.probabilities,
-            confidence=self._policy.confidence(decisions.probabilities),
+            confidence=self._policy.confidence(decisions.probabilities, decisions.base),
             classes=list(self.classes),
             fallback=True,
         )

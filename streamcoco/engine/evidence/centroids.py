@@ -11,9 +11,12 @@ from streamcoco.core.rows import below_top
 from streamcoco.core.running import Running
 from streamcoco.engine.evidence.graphs import rank_weights
 from streamcoco.engine.evidence.priors import CENTROIDS
-from streamcoco.engine.evidence.scores import LEAD, LIMIT, Model
+from streamcoco.engine.evidence.scores import LEAD, Model
 from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source
 
+CAUTION = 0.25
+DEPTH = 4.0
+MASS = 0.2
 SPAN = 4096  # Items.
 _SHORT = 0.25  # A squared length below which a point's direction is mostly chance.
 _FAR = 25.0  # A squared length, where 1 is typical. The classes say little about such a point.
@@ -62,7 +65,10 @@ class Centroids(Source):
     def support(self, items: Items) -> Floats | None:
         if self._means is None or self._lead.mean() < 1e-9:
             return None
-        return below_top(self._scores(items, self._means), LEAD / self._lead.mean(), -LIMIT)
+        scale, scores = LEAD / self._lead.mean(), self._scores(items, self._means)
+        if not self.scene.zero_shot:  # Between two centres, the larger class has more items.
+            scores = scores + np.log(self._mass + 1) * np.float32(MASS / scale)
+        return below_top(scores, scale, -DEPTH)
 
     def learn(self, recent: Items) -> None:
         points, squares = recent.points[self._space], recent.squares[self._space]
@@ -95,17 +101,21 @@ class Centroids(Source):
 class SeenCentroids(Centroids):
     """Centroids of the features that the model saw, and how far neighbours back their changes."""
 
-    STATE = (*Centroids.STATE, "_backed", "_opposed")
+    STATE = (*Centroids.STATE, "_backed", "_opposed", "_fidelity")
 
     def __init__(self, scene: Scene, model: Model) -> None:
         super().__init__(scene, "centroids", 0)
         self._model = model
         self._backed = Running()
         self._opposed = Running()
+        self._fidelity = Running()
 
     def signals(self) -> dict[str, Any]:
-        backed = self._backed.total
-        return {"backing": (backed + 2) / (backed + self._opposed.total + 4)}
+        backed, votes = self._backed.total, self._backed.total + self._opposed.total
+        return {
+            "backing": (backed + 2) / (votes + 4) - CAUTION / math.sqrt(votes + 4),
+            "fidelity": self._fidelity.mean(),
+        }
 
     def tune(self, recent: Items) -> None:
         super().tune(recent)
@@ -115,6 +125,10 @@ class SeenCentroids(Centroids):
         new, old = (
             (self._model.support(recent) + CENTROIDS * support).argmax(axis=1),
             base[recent.slots],
+        )
+        is_sure = self.scene.labeling.decide(self._model.support(recent))[1] > LEAD
+        self._fidelity.add(
+            np.count_nonzero(is_sure & (support.argmax(axis=1) == old)), is_sure.sum()
         )
         rows = np.flatnonzero(new != old)
         near, _ = self.scene.spaces[0].graph.neighbors(recent.sequences[rows])

@@ -1,28 +1,33 @@
 """The labelled rows that the engine has been given: hold-out rows, and items with feedback."""
 
+from collections import Counter
+
 import numpy as np
 
 from streamcoco.core.archive import Archive, Rows
 from streamcoco.core.arrays import Bools, Ints
 from streamcoco.core.labeling import Labeling, Labels
-from streamcoco.core.state import Stateful, Tree, write_ring
+from streamcoco.core.state import Growing, Tree, write_ring
 
 CAPACITY = 2048
-HELD_OUT = -1  # In place of a sequence number.
+# In place of a sequence number: a hold-out row, and an example from an earlier model's stream.
+HELD_OUT, INHERITED = -1, -2
 
 
-class Examples(Stateful):
+class Examples(Growing):
     """The latest `CAPACITY` labelled rows. They are facts, and every later version reads them."""
 
-    STATE = ("added", "rows")
+    STATE = ("added", "rows", "is_new_class")
     RINGS = ("truths", "sequences", "sampled")
+    capacity = CAPACITY
 
     def __init__(self, like: Rows, labeling: Labeling) -> None:
         self.added = 0
+        self.is_new_class = np.zeros(labeling.classes, np.bool_)  # The inherited ones lack it.
         self.rows = Archive(like, CAPACITY)
-        self.truths = labeling.blank(CAPACITY)
-        self.sequences = np.zeros(CAPACITY, np.int64)
-        self.sampled = np.zeros(CAPACITY, np.bool_)  # False for a correction.
+        self.truths = labeling.blank_truths(1)
+        self.sequences = np.zeros(1, np.int64)
+        self.sampled = np.zeros(1, np.bool_)  # False for a correction.
 
     def __len__(self) -> int:
         return min(self.added, CAPACITY)
@@ -31,11 +36,29 @@ class Examples(Stateful):
         """Keep up to `CAPACITY` rows in place of the oldest. Returns their slots."""
         start = self.added
         self.added += len(truths)
+        self.reserve(self.added)
         self.rows.write(start, rows)
         write_ring(self.truths, start, truths)
         write_ring(self.sequences, start, sequences)
         write_ring(self.sampled, start, sampled)
         return np.arange(start, self.added) % CAPACITY
+
+    def match(self, rows: Rows, truths: Labels) -> Bools:
+        """Which of these are hold-out rows already. Each one that is kept answers for one row."""
+        held = self.held_out()
+        kept = Counter(_keys(self.rows.read(held), self.truths[held]))
+        is_kept = np.zeros(len(truths), np.bool_)
+        for row, key in enumerate(_keys(rows, truths) if kept else ()):
+            is_kept[row] = kept[key] > 0
+            kept[key] -= 1
+        return is_kept
+
+    def erase(self, sequences: Ints) -> Ints:
+        """Blank these items' examples. Returns their slots."""
+        slots = np.flatnonzero(np.isin(self.sequences[: len(self)], sequences))
+        self.rows.erase(slots)
+        self.truths[slots] = -1
+        return slots
 
     def held_out(self) -> Ints:
         """The slots of the hold-out rows."""
@@ -55,3 +78,7 @@ class Examples(Stateful):
 
     def nbytes(self, items: int) -> int:
         return super().nbytes(self.added)
+
+
+def _keys(rows: Rows, truths: Labels) -> list[bytes]:
+    return [row.tobytes() for row in np.column_stack([*rows, truths]).astype(np.float32)]

@@ -27,7 +27,7 @@ class Graph(Source):
         self._smoothness = smoothness
         self._agreement = Agreement(scene.labeling)
         if smoothness is not None:
-            self.spread = 0.0
+            self.spread, self.is_local = 0.0, True
 
     def _find_edges(self, slots: Ints) -> Edges:
         raise NotImplementedError
@@ -79,6 +79,7 @@ class Links(Graph):
     """Pairs that the caller says are related."""
 
     name = "links"
+    is_local = True
 
     def _find_edges(self, slots: Ints) -> Edges:
         window, pairs = self.scene.window, self.scene.links.pairs

@@ -17,10 +17,10 @@ FEW_EXAMPLES = 200  # With this many, the examples have half of their weight.
 # Each pair gives the values at which a source starts to count, and counts in full.
 GRAPH_KAPPA = (0.1, 0.7)
 GRAPH_MEMBERS = (10, 100)  # For a model that is not linear.
-ORDER_KAPPA = (0.1, 0.3)
+ORDER_KAPPA = (0.35, 0.6)
 CENTROID_KAPPA = (0.05, 0.15)  # Between neighbours. Noise has centroids too.
 CENTROID_MEMBERS = (10, 30)  # The means of fewer are mostly noise.
-BACKING = (0.45, 0.65)
+BACKING = (0.5, 0.62)
 WANDER = (0.002, 0.012)
 SIDE_KAPPA = (0.1, 0.5)
 NOVELTY = (0.3, 0.7)  # The share of the side features that the model's own do not explain.
@@ -44,9 +44,29 @@ class Signals:
     order_kappa: float = 0.0
     side_centroids_kappa: float | None = None  # With the labels that side features foretell.
     backing: float = 0.5  # The share of neighbours that back the centroids' changes.
-    examples: int = 0
-    hold_out: int = 0  # Of the examples.
-    likeness: float = 1.0  # How well those stand for the stream.
+    corrections: int = 0
+    labels: int = 0
+    zero_shot: bool = False
+    evenness: float = 1.0
+    classes: int = 2
+    order_blips: float = 0.0
+    fidelity: float = 1.0
+
+
+BLIPS = (0.02, 0.1)
+NEWS = (0.55, 0.9)
+NEWS_FLOOR = 0.0
+FIDELITY = (0.7, 0.85)
+TIGHT = (0.7, 0.8)
+GBACK = (0.45, 0.6)
+ZS_BIAS = 0.7
+ZS_EVEN = (0.3, 0.6)
+ZS_CENTROIDS = 1.0
+ZS_SPREAD = 0.7
+ZS_MODEL = 0.6
+ZS_KAPPA = (0.1, 0.3)
+FAIR_EXAMPLES = 0.0
+CORR = 4.0
 
 
 def prior_weights(signals: Signals) -> dict[str, float]:
@@ -60,32 +80,65 @@ def prior_weights(signals: Signals) -> dict[str, float]:
     side = ramp(side_kappa or 0.0, *SIDE_KAPPA) * ramp(novelty, *NOVELTY)
     # The model may know its own features better than centroids do. They count when neighbours back
     # their changes, or when a linear model meets a stream that moves.
-    earned = max(ramp(signals.backing, *BACKING) * simple, ramp(signals.wander, *WANDER) * linear)
+    backed = ramp(signals.backing, *BACKING)
+    tight = ramp(signals.features_kappa, *TIGHT) * ramp(signals.fidelity, *FIDELITY)
+    earned = max(
+        backed * simple * ramp(signals.features_radius, *NEWS),
+        ramp(signals.wander, *WANDER) * linear * tight,
+    )
     maturity = ramp(signals.members, *CENTROID_MEMBERS)
-    examples = signals.examples - (1 - signals.likeness) * signals.hold_out
+    corrections = signals.corrections
 
     def nearest(radius: float) -> float:
         # The model scores near twins alike, so very close neighbours bring it no news.
-        news = 0.15 + 0.85 * ramp(radius, 0.15, 0.6)
+        news = NEWS_FLOOR + (1 - NEWS_FLOOR) * ramp(radius, *NEWS)
         # A model that bends its own borders knows more than the few neighbours of a new stream.
-        return NEAR * news * (linear + 0.7 * (1 - linear) * ramp(signals.members, *GRAPH_MEMBERS))
+        return (
+            NEAR
+            * news
+            * ramp(signals.backing, *GBACK)
+            * (linear + 0.7 * (1 - linear) * ramp(signals.members, *GRAPH_MEMBERS))
+        )
 
     def graph(full: float, kappa: float) -> float:
         fixed = signals.smoothness
         return full * ramp(kappa, *GRAPH_KAPPA) if fixed is None else fixed
 
     side_graph = nearest(signals.side_features_radius) if side_kappa is None else SIDE * side
-    return score_weights(signals.linearity, signals.has_pairs) | {
+    weights = score_weights(signals.linearity, signals.has_pairs) | {
         "proportions": 1.0,
         "centroids": CENTROIDS * ramp(signals.features_kappa, *CENTROID_KAPPA) * maturity * earned,
         "side_centroids": side * simple,
-        "examples": EXAMPLES * examples / (examples + FEW_EXAMPLES),
-        "recent": RECENT * simple if signals.examples else 0.0,
-        "order": ORDER * ramp(signals.order_kappa, *ORDER_KAPPA),
+        "examples": CORR
+        * corrections
+        / (corrections + FEW_EXAMPLES)
+        * ramp(signals.features_radius, *NEWS)
+        * ramp(signals.features_kappa, *GRAPH_KAPPA),
+        "recent": RECENT
+        * simple
+        * ramp(signals.features_kappa, *TIGHT)
+        * ramp(signals.wander, *WANDER)
+        * bool(signals.labels),
+        "bias": 0.0,
+        "choice": 0.0,
+        "linear": 0.0,
+        "confusions": 0.0,
+        "spreading": 0.0,
+        "order": ORDER
+        * ramp(signals.order_kappa, *ORDER_KAPPA)
+        * ramp(signals.order_blips, *BLIPS),
         "features": graph(nearest(signals.features_radius), signals.features_kappa),
         "side_features": graph(side_graph, signals.side_features_kappa),
         "links": graph(LINKS, signals.links_kappa),
     }
+    if signals.zero_shot:
+        steady = 1 - ramp(signals.wander, 0.005, 0.02)
+        grouped = ramp(signals.features_kappa, *ZS_KAPPA)
+        even = ramp(signals.evenness, *ZS_EVEN)
+        weights["bias"] = ZS_BIAS * steady * even
+        weights["centroids"] = max(weights["centroids"], ZS_CENTROIDS * grouped)
+        weights["spreading"] = ZS_SPREAD * grouped
+    return weights
 
 
 def score_weights(linearity: float | None, has_pairs: bool) -> dict[str, float]:

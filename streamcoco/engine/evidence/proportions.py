@@ -30,22 +30,29 @@ class Proportions(Source):
         return shares if scene.labeling.multilabel else shares / shares.sum()
 
     def support(self, items: Items) -> Floats:
-        return -self.multipliers.values.astype(np.float32)[None]
+        # Where classes come and go, estimated shares say little about the present.
+        steadiness = 1 - self.scene.burstiness if self._shares is None else 1
+        return (-steadiness * self.multipliers.values).astype(np.float32)[None]
 
     def learn(self, recent: Items) -> None:
         scene, labeling, count = self.scene, self.scene.labeling, len(recent)
-        beliefs = scene.beliefs[recent.slots]
+        beliefs, has_costs = scene.beliefs[recent.slots], scene.costs.is_stated
+        if self._shares is not None and has_costs:
+            # Costs set how often a class is chosen, so only its probabilities follow its share.
+            logits = recent.logits + self.support(recent) - scene.costs.tilt
+            beliefs = labeling.probabilities(logits)
         believed = beliefs.sum(axis=0).astype(np.float64)
         response = np.maximum(believed - np.einsum("nc,nc->c", beliefs, beliefs), 0)
         given = labeling.counts(scene.labels[recent.slots])
-        if self._shares is None and scene.sample.shift is None:
-            smoothed = given - labeling.counts(labeling.choose(beliefs)[0])
-            undone = UNDO * (1 - scene.burstiness) * smoothed  # In a burst, the shift is right.
+        if self._shares is None and (
+            scene.sample.shift is None or has_costs or scene.burstiness == 1
+        ):
+            undone = UNDO * (given - labeling.counts(labeling.choose(beliefs)[0]))
             # ξ goes to what would undo that, and does not build on itself.
             self.multipliers.step(undone - response * self.multipliers.values, response, count)
-        else:
-            # A class that is often second is rightly given less than its share. So it is short
-            # only if both its labels and its probabilities fall short.
-            target = self.target()
-            excesses = np.array([given, believed]) - count * target
-            self.multipliers.step(excesses, response, count, count * target * (1 - target))
+            return
+        # A class that is often second is rightly given less than its share. So it is short only if
+        # both its labels and its probabilities fall short.
+        target = self.target()
+        excesses = np.array([believed if has_costs else given, believed]) - count * target
+        self.multipliers.step(excesses, response, count, count * target * (1 - target))

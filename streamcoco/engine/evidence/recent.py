@@ -9,7 +9,6 @@ from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.core.keys import EMPTY, distance_of, offer, pack, tag_of
 from streamcoco.engine.evidence.example_index import ExampleIndex
-from streamcoco.engine.evidence.examples import HELD_OUT
 from streamcoco.engine.evidence.source import Items, Scene, Source
 
 SPAN = 500  # Items.
@@ -31,18 +30,18 @@ class Recent(Source):
         if not (count := len(index.examples)) or items.own_examples is not None:
             return None
         sequences = index.examples.sequences[:count]
-        if (newest := sequences.max()) == HELD_OUT:
+        if (newest := sequences.max()) < 0:
             return None
         scale = np.float32(1 / self.scene.spaces[-1].radius)
         costs = index.squares[:count] * scale
-        costs[sequences == HELD_OUT] = np.inf
+        costs[sequences < 0] = np.inf
         # Ages count back from the newest label, so that late feedback is not all stale.
         ages = ((newest - sequences) / SPAN).astype(np.float32)
         item_ages = (np.maximum(newest - items.sequences, 0) / SPAN).astype(np.float32)
         cheapest = _cheapest(
             index.products(items), items.squares[-1], scale, costs, item_ages, ages, _HEAVIEST
         )
-        return _average(cheapest, index.says(), index.residuals, DOUBT)
+        return _average(cheapest, self.scene.example_weights(), index.residuals, DOUBT)
 
 
 @kernel

@@ -39,11 +39,10 @@ class Regression(Source):
         self._says: Floats = np.zeros(2)
 
     def signals(self) -> dict[str, Any]:
-        examples, likeness = self._index.examples, self._index.likeness
+        examples = self._index.examples
         return {
-            "examples": len(examples),
-            "hold_out": len(examples.held_out()),
-            "likeness": likeness,
+            "corrections": len(examples) - np.count_nonzero(examples.sampled[: len(examples)]),
+            "labels": np.count_nonzero(examples.sequences[: len(examples)] >= 0),
         }
 
     def support(self, items: Items) -> Floats | None:
@@ -99,7 +98,7 @@ class Regression(Source):
         return factor
 
     def _says_now(self) -> Floats:
-        return np.array([self._index.coverage, self.scene.sample.fairness])
+        return np.array([self.scene.hold_out.coverage, self.scene.sample.fairness])
 
     def _targets(self) -> Floats:
         """Truths less `LEFT` of each opinion, with the mean opinion in place of the rest."""
@@ -107,7 +106,7 @@ class Regression(Source):
         truths = index.examples.truths[: len(index.examples)]
         residuals = index.residuals[: len(truths)]
         opinions = labeling.spread(truths) - residuals
-        says = (index.says() * labeling.is_class(truths)).astype(np.float32)
+        says = self.scene.example_weights()
         return (residuals + (1 - LEFT) * (opinions - opinions.mean(axis=0))) * says[:, None]
 
     def _likeness(self, products: Floats, squares: Floats) -> Floats:

@@ -1,53 +1,49 @@
-"""What sampled feedback says about the stream as a whole, and whether it is a fair sample."""
-
-import numpy as np
+"""What fair feedback says about the stream as a whole."""
 
 from streamcoco.core.arrays import Floats
-from streamcoco.core.running import Running
+from streamcoco.core.running import Differences, Running
 from streamcoco.core.state import Stateful
 
 SPAN = 500  # Labels.
-UNFAIR = 0.15  # A mix of model labels this far from the stream's, beyond chance, is not believed.
 CAUTION = 1.5  # Times the χ² of pure noise, which a shift must exceed.
-
-
-class _Difference(Stateful):
-    """A running sum (C,) of paired differences, and its variance if they are only noise."""
-
-    STATE = ("sums", "squares")
-
-    def __init__(self) -> None:
-        self.sums = Running(SPAN)
-        self.squares = Running(SPAN)
-
-    def add(self, differences: Floats) -> None:
-        self.sums.add(differences.sum(axis=0, dtype=np.float64), len(differences))
-        self.squares.add(np.square(differences).sum(axis=0, dtype=np.float64), len(differences))
+_DOUBT = 10  # Imagined labels on which the model is right.
 
 
 class Sample(Stateful):
-    STATE = ("_errors", "_selection", "fairness", "shift")
+    STATE = ("_errors", "_wrong", "fairness", "shift")
 
     def __init__(self) -> None:
-        self._errors = _Difference()
-        self._selection = _Difference()
-        self.fairness = 1.0  # From 0 to 1.
+        self._errors = Differences(SPAN)
+        self._wrong = Running(SPAN)
+        self.fairness = 1.0  # From 0 to 1: how far the labels stand for the stream as it is now.
         self.shift: Floats | None = None  # (C,) true shares less the model's, once that is clear.
 
-    def add(self, truths: Floats, answers: Floats, bystanders: Floats, staleness: float) -> None:
-        """Take in, as (n, C) marks, true labels, the model's, and the model's for items nearby.
+    @property
+    def errors(self) -> float:
+        """The model's error rate, or less while there are few labels."""
+        return self.fairness * self._wrong.total / (self._wrong.weight + _DOUBT)
 
-        `staleness`, from 0 to 1, is how far the stream has moved on since those items.
-        """
-        self._selection.add(answers - bystanders)
-        sums, squares = self._selection.sums, self._selection.squares.total
-        beyond_chance = np.maximum(np.abs(sums.total) - 3 * np.sqrt(squares), 0).sum() / 2
-        self.fairness = max(0.0, 1 - float(beyond_chance) / sums.weight / UNFAIR)
-        self.fairness *= 1 - staleness
+    @property
+    def labels(self) -> float:
+        return self.fairness * self._wrong.weight
 
+    def add(self, errors: Floats, weights: Floats, fairness: float) -> None:
+        """Take in, as (n, C) marks, true labels less the model's."""
+        self.fairness = fairness
+        self._wrong.add(float(weights @ errors.any(axis=1)), float(weights.sum()))
         # Differences from the model's labels vary far less than the true labels' own counts.
-        self._errors.add(truths - answers)
+        self._errors.add(errors * weights[:, None])
         sums, squares = self._errors.sums, self._errors.squares.total
         chi_square = float((sums.total**2 / (squares + 1)).sum())
-        belief = self.fairness * (1 - CAUTION * (len(squares) + 4) / (chi_square + 1e-9))
+        belief = fairness * (1 - CAUTION * (len(squares) + 4) / (chi_square + 1e-9))
         self.shift = belief * sums.mean() if belief > 0 else None
+
+    def recall(self, errors: float, labels: int) -> None:
+        """Start the error rate from the stream's records, if another revision did not keep it."""
+        if not self._wrong.weight:
+            self._wrong.add(errors * min(labels, SPAN), min(labels, SPAN))
+
+    def withdraw(self) -> None:
+        """The latest labels have turned out to be no fair sample."""
+        self._errors, self._wrong = Differences(SPAN), Running(SPAN)
+        self.fairness, self.shift = 0.0, None

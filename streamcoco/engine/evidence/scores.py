@@ -11,6 +11,9 @@ from streamcoco.engine.evidence.source import Items, Scene, Source
 
 LEAD = 2.0  # Nats by which a tempered source's best class typically leads its second.
 LIMIT = 30.0  # Nats. No source is surer than this.
+BIAS_SPAN = 8192  # Items.
+BIAS_ITEMS = 30  # With this many, half of a class's level is believed.
+SCALING = 1.0
 
 
 class Tempered(Source):
@@ -18,7 +21,7 @@ class Tempered(Source):
 
     STATE = KEPT = ("_lead",)
     spread = 0.5
-    needs_tuning = True
+    is_model = is_local = needs_tuning = True
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
@@ -79,3 +82,50 @@ class Pairs(Tempered):
 
     def _scores(self, items: Items) -> Floats:
         return np.ascontiguousarray(items.fused[:, self.scene.labeling.classes :])
+
+
+class Bias(Source):
+    """Takes from each class the level that the model gives it on all items alike."""
+
+    STATE = KEPT = ("_sums", "_squares")
+    name = "bias"
+    spread = 0.5
+    needs_tuning = True
+
+    def __init__(self, scene: Scene, model: Model) -> None:
+        super().__init__(scene)
+        self._model = model
+        self._sums, self._squares = Running(BIAS_SPAN), Running(BIAS_SPAN)
+
+    def tune(self, recent: Items) -> None:
+        scores = _centred(self._model.support(recent))
+        self._sums.add(scores.sum(axis=0, dtype=np.float64), len(recent))
+        self._squares.add(np.square(scores).sum(axis=0, dtype=np.float64), len(recent))
+
+    def support(self, items: Items) -> Floats | None:
+        """What brings the model's support to the same mean and spread for every class."""
+        if not (count := self._sums.weight):
+            return None
+        means = self._sums.mean()
+        variances = np.maximum(self._squares.mean() - means**2, 0) + 1e-9
+        maturity = count / (count + BIAS_ITEMS)
+        scales = (variances.mean() / variances) ** (SCALING * maturity / 2)
+        scales = scales.clip(0.5, 2)
+        scores = _centred(self._model.support(items))
+        return (scores * (scales - 1) - maturity * means * scales).astype(np.float32)
+
+
+def _centred(scores: Floats) -> Floats:
+    return scores - scores.mean(axis=1, keepdims=True)
+
+
+class Choice(Source):
+    """The model's label alone. It can be sound where the sizes of the scores are not."""
+
+    name = "choice"
+    spread = 0.7
+    is_model = is_local = True
+
+    def support(self, items: Items) -> Floats:
+        labeling = self.scene.labeling
+        return labeling.spread(labeling.decide(items.logits)[0])

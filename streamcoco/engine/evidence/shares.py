@@ -34,6 +34,11 @@ class ModelShares(Stateful):
         return self._usual.mean(self._even)
 
     @property
+    def evenness(self) -> float:
+        """The share of the classes that the labels are in effect spread over."""
+        return 1 / (len(self._even) * float(self.usual @ self.usual) + 1e-12)
+
+    @property
     def wander(self) -> float:
         """The correlation between the labels of items about `SHORT_SPAN` apart. 0 if shuffled."""
         return max(0.0, self._excess.total / (self._room.total + SHORT_SPAN))

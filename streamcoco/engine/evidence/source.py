@@ -13,34 +13,52 @@ from streamcoco.core.running import Running
 from streamcoco.core.space import Space
 from streamcoco.core.state import Stateful
 from streamcoco.core.window import Window
+from streamcoco.engine.evidence.examples import Examples
+from streamcoco.engine.evidence.hold_out import HoldOut
 from streamcoco.engine.evidence.priors import ramp
 from streamcoco.engine.evidence.sample import Sample
 from streamcoco.engine.evidence.shares import ModelShares
+from streamcoco.engine.policy import Policy
 
+CORRECTION = 0.25  # The weight of a label that may have been given only for a wrong answer.
 BURST = 15.0  # About how many labels share their news when the mix wanders fully.
 
 
 class Scene(Stateful):
     """The window as every source sees it. Rings are indexed by slot."""
 
-    STATE = ("linearity", "redundancy", "mix", "sample")
+    STATE = ("linearity", "redundancy", "mix", "sample", "hold_out", "judged")
     RINGS = ("base", "labels", "beliefs", "known")
 
     def __init__(
-        self, window: Window, labeling: Labeling, archive: Archive, spaces: list[Space]
+        self,
+        window: Window,
+        policy: Policy,
+        archive: Archive,
+        spaces: list[Space],
+        examples: Examples,
+        zero_shot: bool,
     ) -> None:
         self.window = window
-        self.labeling = labeling
+        labeling = self.labeling = policy.labeling
+        self.costs = policy.costs
+        self.examples = examples
+        self.zero_shot = zero_shot
         self.archive = archive
         self.spaces = spaces  # Features, then features with side features, as the stream has them.
         self.base = labeling.blank(window.capacity)  # The model's labels.
         self.labels = labeling.blank(window.capacity)  # The engine's: the next cut's warm start.
         # Probabilities from each item's own evidence, before its neighbours have spoken.
         self.beliefs = np.zeros((window.capacity, labeling.classes), np.float32)
-        self.known = np.zeros(window.capacity, np.bool_)  # Feedback has given the label.
+        # Feedback has given the label, or each of its marks.
+        self.known = np.zeros(
+            (window.capacity, labeling.classes if labeling.multilabel else 1), bool
+        )
+        self.judged = 0  # The items before this one have beliefs.
         self.links = LinkList(window)
         self.mix = ModelShares(labeling.classes)
         self.sample = Sample()
+        self.hold_out = HoldOut(labeling, examples)
         # How much of the scores a linear map of the features explains, if there are features.
         self.linearity: float | None = None
         self.redundancy = 0.0  # How much of the side features it explains.
@@ -72,7 +90,22 @@ class Scene(Stateful):
             "wander": self.mix.wander,
             "members": self.members,
             "has_pairs": self.has_pairs,
+            "zero_shot": self.zero_shot,
+            "evenness": self.mix.evenness,
+            "classes": self.labeling.classes,
         }
+
+    def example_weights(self) -> Floats:
+        """(examples,) from 0 to 1: how far each label is believed to stand for its surroundings."""
+        examples = self.examples
+        fair = max(self.sample.fairness, CORRECTION)
+        weights = np.where(examples.sampled[: len(examples)], fair, CORRECTION)
+        if len(held := examples.held_out()):
+            weights[held] = self.hold_out.coverage * np.minimum(self.hold_out.weights(), 1)
+        truths = examples.truths[: len(examples)]
+        if self.costs.is_stated and not self.labeling.multilabel:
+            weights *= np.minimum(self.costs.learning_weights(truths), 1)
+        return (weights * self.labeling.is_class(truths)).astype(np.float32)
 
     def items(self, sequences: Ints) -> "Items":
         slots = sequences % self.window.capacity
@@ -125,6 +158,8 @@ class Source(Stateful):
     KEPT: ClassVar[tuple[str, ...]] = ()  # Of `STATE`: what means the same in every revision.
     name: str
     spread = 1.0  # How far feedback may move the weight from its prior: a standard deviation.
+    is_model = False  # It only restates the model's own output.
+    is_local = False  # It rests on the item and those around it, and not on the stream's past.
     needs_tuning = False  # It has no sense of scale until `tune` has seen some rows.
     relational = False  # Its support comes from other items' beliefs, so it is asked after them.
 
@@ -147,6 +182,9 @@ class Source(Stateful):
 
     def study(self, slots: Ints) -> None:
         """The examples in these slots are new, or have a new label."""
+
+    def commit(self, items: Items) -> None:
+        """The judgement of these items stands."""
 
     def learn(self, recent: Items) -> None:
         """The same, once all of them have beliefs and labels."""
@@ -177,6 +215,11 @@ class Agreement(Stateful):
             chance = labeling.chance_overlap(*shares)
         self._excess.add(float(weights @ labeling.overlap(first, second)) - chance * total, total)
         self._room.add((1 - chance) * total, total)
+
+    @property
+    def pairs(self) -> float:
+        """How many pairs could have disagreed."""
+        return float(self._room.total)
 
     @property
     def kappa(self) -> float:

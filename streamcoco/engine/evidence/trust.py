@@ -3,6 +3,7 @@
 Each source has a prior weight, from what can be seen without labels. Labels then move the
 weights by Bayesian logistic regression on the support that each item had when it was answered.
 The likelihood is kept as a running quadratic (Laplace's approximation), in which old labels fade.
+The prior has a sharp peak, so a weight leaves it only for a pull that chance does not explain.
 """
 
 import math
@@ -13,45 +14,76 @@ import numpy as np
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.core.labeling import Labels
-from streamcoco.core.state import Stateful, Tree, fill_ring, read_ring
-from streamcoco.engine.evidence.example_index import ExampleIndex
-from streamcoco.engine.evidence.priors import Signals, prior_weights
+from streamcoco.core.state import Growing, Tree, fill_ring, read_ring, write_ring
+from streamcoco.engine.evidence.blend import Blend
+from streamcoco.engine.evidence.priors import Signals, prior_weights, ramp
 from streamcoco.engine.evidence.source import Scene, Source
 
 SPAN = 500  # Labels.
+EVIDENCE = 0.0  # Standard errors of a pull that are put down to chance.
+LOYALTY = 0.0
+PROOF = (1.0, 6.0)
+_SCALE_STIFFNESS = 4.0
 _NEWTON_STEPS = 4
 _UNIT = 512  # Support is recorded in 16 bits, as this many steps to the nat.
 
 
-class Trust(Stateful):
-    STATE = ("weights", "_feedback", "_hold_out")
-    RINGS = ("_recorded",)
+class Trust(Growing):
+    STATE = ("weights", "priors", "_fitted", "blend", "recorded_from", "_feedback", "_hold_out")
+    RINGS = ("_recorded", "_used")
 
-    def __init__(
-        self,
-        scene: Scene,
-        sources: Sequence[Source],
-        example_index: ExampleIndex | None,
-        capacity: int,
-    ) -> None:
+    def __init__(self, scene: Scene, sources: Sequence[Source], capacity: int) -> None:
         count = len(sources)
+        self.capacity = capacity
         self._scene = scene
         self._sources = sources
-        self._example_index = example_index
         self._labeling = scene.labeling
         self.weights: Floats = np.zeros(count)
+        self.priors: Floats = np.zeros(count)
+        self._fitted: Floats = np.zeros(count)
+        self.blend = Blend()
         # Each log-likelihood bᵀθ − θᵀAθ/2 is kept as the rows of A, and then b.
-        self._feedback = np.zeros((count + 1, count))
-        self._hold_out = np.zeros((count + 1, count))
-        self._recorded = np.zeros((capacity, count, scene.labeling.classes), np.int16)
+        self._feedback: Floats = np.zeros((count + 1, count))
+        self._hold_out: Floats = np.zeros((count + 1, count))
+        self.recorded_from = 0  # Earlier items were answered by another revision.
+        self._recorded = np.zeros((1, count, scene.labeling.classes), np.int16)
+        self._used = np.zeros((1, count), np.float32)
 
     def settle(self) -> None:
         """Bring the weights up to date with the sources' priors."""
-        self.weights = self._posterior()
+        scene, measured = self._scene, self._scene.signals()
+        for source in self._sources:
+            measured |= source.signals()
+        by_name = prior_weights(Signals(**measured))
+        self.priors = np.array([by_name[source.name] for source in self._sources])
+        priors = self.priors
+        if not (self._feedback.any() or self._hold_out.any()):
+            self.weights = self._fitted = priors
+            self.blend.share = 0.0
+            return
+        feedback, hold_out = scene.sample.fairness * scene.independence, scene.hold_out.likeness
+        self.blend.settle(feedback, hold_out)
+        quadratic = feedback * self._feedback + hold_out * self._hold_out
+        curvature, pull = quadratic[:-1], quadratic[-1]
+        spreads = np.array([source.spread for source in self._sources])
+        is_model = np.array([source.is_model for source in self._sources])
+        doubts = np.where(is_model, -LOYALTY, EVIDENCE)
+        self._fitted = _most_probable(curvature, pull, priors, spreads, doubts)
+        # Labels may always lower the other sources, and rescale the whole, which changes no label.
+        safe = np.where(is_model, priors, np.minimum(priors, self._fitted))
+        scale = (safe @ pull + _SCALE_STIFFNESS) / (safe @ curvature @ safe + _SCALE_STIFFNESS)
+        safe = safe * np.clip(scale, 0.1, 10)
+        step = self._fitted - safe
+        gained = step @ (pull - curvature @ (safe + step / 2))
+        self.weights = safe + ramp(gained, *PROOF) * step
 
-    def record(self, start: int, count: int, supports: Sequence[Floats | None]) -> None:
+    def record(
+        self, start: int, count: int, supports: Sequence[Floats | None], weights: Floats
+    ) -> None:
         """Keep each source's support for the arrivals, its last `count` rows, until labels come."""
+        self.reserve(start + count)
         fill_ring(self._recorded, start, count, 0)
+        write_ring(self._used, start, np.broadcast_to(weights.T, (count, len(weights))))
         for source, support in enumerate(supports):
             if support is not None:
                 _quantise(self._recorded, source, start, count, support)
@@ -60,16 +92,38 @@ class Trust(Stateful):
         """(n, S, C) the support that these items had on arrival."""
         return read_ring(self._recorded, sequences) / np.float32(_UNIT)
 
-    def learn(self, support: Floats, truths: Labels) -> None:
-        """Take in sampled feedback, with the items' support (n, S, C)."""
-        self.fade(math.exp(-len(truths) / SPAN))
-        self._fit(self._feedback, support, truths, 1.0)
+    def has_recorded(self, sequence: int) -> bool:
+        return sequence >= max(self.recorded_from, self._scene.window.end - self.capacity)
 
-    def learn_hold_out(self, support: Floats, truths: Labels, weight: float) -> None:
-        """Take in all hold-out rows in place of the earlier ones, each counting `weight` times."""
+    def recall_weights(self, sequences: Ints) -> Floats:
+        return read_ring(self._used, sequences)
+
+    def erase(self, sequences: Ints) -> None:
+        self._recorded[sequences % self.capacity] = 0
+
+    def learn(self, support: Floats, scores: Floats, truths: Labels) -> None:
+        """Take in sampled feedback, with the items' support (n, S, C) and the model's scores."""
+        weights = self._scene.costs.learning_weights(truths)
+        self._compare(support, scores, truths, weights, held_out=False)
+        self.fade(math.exp(-len(truths) / SPAN))
+        self._fit(self._feedback, support, truths, weights)
+
+    def learn_hold_out(
+        self, support: Floats, scores: Floats, truths: Labels, weights: Floats
+    ) -> None:
+        """Take in all hold-out rows, with these (n,) weights, in place of the earlier ones."""
+        weights = (self._scene.costs.learning_weights(truths).T * weights).T
         self._hold_out = np.zeros_like(self._hold_out)
         self.settle()
-        self._fit(self._hold_out, support, truths, weight)
+        self._fit(self._hold_out, support, truths, weights)
+        self._compare(support, scores, truths, weights, held_out=True)
+        self.settle()
+
+    def withdraw(self) -> None:
+        """Forget what feedback taught."""
+        self._feedback = np.zeros_like(self._feedback)
+        self.blend.withdraw()
+        self.settle()
 
     def carry_over(self, saved: Tree, names: list[str]) -> None:
         """Take what labels taught another revision, whose sources had these names.
@@ -87,22 +141,38 @@ class Trust(Stateful):
 
     def fade(self, keep: float) -> None:
         self._feedback, self._hold_out = keep * self._feedback, keep * self._hold_out
+        self.blend.fade(keep)
 
-    def _fit(self, quadratic: Floats, support: Floats, truths: Labels, weight: float) -> None:
+    def _compare(
+        self, support: Floats, scores: Floats, truths: Labels, weights: Floats, held_out: bool
+    ) -> None:
+        labeling = self._labeling
+        both = (
+            labeling.model_probabilities(scores),
+            labeling.probabilities(self.weights.astype(np.float32) @ support),
+        )
+        if labeling.multilabel:
+            model, engine = (np.where(truths > 0, each, 1 - each) for each in both)
+        else:
+            model, engine = (labeling.chance_of(each, truths) for each in both)
+        self.blend.add(model, engine, weights, held_out)
+
+    def _fit(self, quadratic: Floats, support: Floats, truths: Labels, counts: Floats) -> None:
         """Add to `quadratic` the rows' likelihood, expanded around the weights they lead to."""
-        before, targets, weights = quadratic.copy(), self._labeling.spread(truths), self.weights
+        before, targets, weights = quadratic.copy(), self._labeling.spread(truths), self._fitted
+        counts = counts.reshape(len(truths), -1).astype(np.float32)
         for _ in range(_NEWTON_STEPS):
-            gradient, hessian = self._derivatives(support, targets, weights)
-            quadratic[:] = before + weight * np.vstack([hessian, hessian @ weights + gradient])
+            gradient, hessian = self._derivatives(support, targets, counts, weights)
+            quadratic[:] = before + np.vstack([hessian, hessian @ weights + gradient])
             self.settle()
-            step = self.weights - weights
+            step = self._fitted - weights
             size = np.abs(step).max()
             if size < 0.1:
                 break
             weights = weights + step / max(1.0, size)  # A full step overshoots from far away.
 
     def _derivatives(
-        self, support: Floats, targets: Floats, weights: Floats
+        self, support: Floats, targets: Floats, counts: Floats, weights: Floats
     ) -> tuple[Floats, Floats]:
         """The log-likelihood's gradient (S,) and negated Hessian (S, S) at `weights`."""
         probabilities = self._labeling.probabilities(weights.astype(np.float32) @ support)
@@ -110,27 +180,23 @@ class Trust(Stateful):
             variances: Floats = probabilities * (1 - probabilities)
         else:
             support, variances = support - support @ probabilities[:, :, None], probabilities
-        gradient = (support @ (targets - probabilities)[:, :, None]).sum(axis=(0, 2), dtype=float)
-        hessian = (support * variances[:, None]) @ support.transpose(0, 2, 1)
+        errors = (targets - probabilities) * counts
+        gradient = (support @ errors[:, :, None]).sum(axis=(0, 2), dtype=float)
+        hessian = (support * (variances * counts)[:, None]) @ support.transpose(0, 2, 1)
         return gradient, hessian.sum(axis=0, dtype=float)
-
-    def _posterior(self) -> Floats:
-        scene, measured = self._scene, self._scene.signals()
-        for source in self._sources:
-            measured |= source.signals()
-        by_name = prior_weights(Signals(**measured))
-        priors = np.array([by_name[source.name] for source in self._sources])
-        if not (self._feedback.any() or self._hold_out.any()):
-            return priors
-        quadratic = scene.sample.fairness * scene.independence * self._feedback
-        quadratic += (self._example_index.likeness if self._example_index else 1) * self._hold_out
-        spreads = np.array([source.spread for source in self._sources])
-        return _most_probable(quadratic[:-1], quadratic[-1], priors, spreads)
 
 
 @kernel
-def _most_probable(curvature: Floats, pull: Floats, priors: Floats, spreads: Floats) -> Floats:
-    """Minimise θᵀAθ/2 − bᵀθ + Σ ((θ − prior) / spread)² / 2 over θ ≥ 0, a coordinate at a time."""
+def _most_probable(
+    curvature: Floats, pull: Floats, priors: Floats, spreads: Floats, doubts: Floats
+) -> Floats:
+    """Minimise θᵀAθ/2 − bᵀθ + Σ ((θ − prior) / spread)² / 2 over θ ≥ 0, a coordinate at a time.
+
+    Rising above the prior also costs `doubts` standard errors of the pull for each unit. That error
+    is what remains once the first source, the model, has had its turn.
+    """
+    novel = np.diag(curvature) - curvature[0] ** 2 / (curvature[0, 0] + 1 / spreads[0] ** 2)
+    tolls = doubts * np.sqrt(np.where(doubts < 0, np.diag(curvature), np.maximum(novel, 0)))
     weights = priors.copy()
     for _ in range(200):
         largest = 0.0
@@ -139,8 +205,11 @@ def _most_probable(curvature: Floats, pull: Floats, priors: Floats, spreads: Flo
             for other in range(len(weights)):
                 slope -= curvature[s, other] * weights[other]
             variance = spreads[s] ** 2
-            step = (variance * slope + priors[s] - weights[s]) / (variance * curvature[s, s] + 1)
-            step = max(step, -weights[s])
+            stiffness = variance * curvature[s, s] + 1
+            rise = variance * (slope + curvature[s, s] * (weights[s] - priors[s])) / stiffness
+            if rise * tolls[s] > 0:
+                rise = np.sign(rise) * max(0.0, abs(rise) - variance * abs(tolls[s]) / stiffness)
+            step = max(priors[s] + rise, 0.0) - weights[s]
             weights[s] += step
             largest = max(largest, abs(step))
         if largest < 1e-4:

@@ -21,10 +21,12 @@ class Guard(Stateful):
         self.active = False
         self.trips = 0
 
-    def update(self, base_right: bool, proposed_right: bool, worth: float = 1.0) -> None:
-        if base_right == proposed_right:
-            return
-        self.harm = min(CEILING, max(0.0, self.harm + worth * (1 if base_right else -FIX_CREDIT)))
+    def reset(self) -> None:
+        self.harm, self.active = 0.0, False
+
+    def update(self, harm: float) -> None:
+        """Take in a change: `harm` is up to 1 for a break, and down to -1 for a fix."""
+        self.harm = min(CEILING, max(0.0, self.harm + harm * (1 if harm > 0 else FIX_CREDIT)))
         if self.harm >= TRIP and not self.active:
             self.active = True
             self.trips += 1

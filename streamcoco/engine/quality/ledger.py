@@ -2,20 +2,25 @@
 
 import numpy as np
 
-from streamcoco.core.arrays import Digests, Floats, Ints
-from streamcoco.core.state import Stateful, fill_ring, read_ring, write_ring
+from streamcoco.core.arrays import Bools, Digests, Floats, Ints
+from streamcoco.core.labeling import Labels
+from streamcoco.core.state import Growing, fill_ring, read_ring, write_ring
 from streamcoco.engine.policy import Decisions, Policy
+from streamcoco.engine.quality.accuracy import Samples
 
 # A retry older than this allows gets its first label and confidence, and even shares for the rest.
 PROBABILITY_BYTES = 32 << 20
 
 UNLABELLED, CORRECTED, SAMPLED = 0, 1, 2
 
+_BYSTANDERS = np.array([-211, -97, -43, -18, 18, 43, 97, 211])  # Offsets from a labelled item.
+_CLEARED = ("fell_back", "status", "asked", "erased", "chances", "weights")
 
-class Ledger(Stateful):
+
+class Ledger(Growing):
     RINGS = (
-        *("digests", "base", "proposed", "served", "confidence", "probabilities"),
-        *("fell_back", "truths", "status"),
+        *("digests", "base", "proposed", "served", "confidence", "probabilities", "leads"),
+        *("truths", "steps", *_CLEARED),
     )
 
     def __init__(self, policy: Policy, capacity: int, minimum: int) -> None:
@@ -23,31 +28,39 @@ class Ledger(Stateful):
         self._policy = policy
         labeling = self._labeling = policy.labeling
         self.capacity = capacity
-        self.digests = np.zeros(capacity, np.uint64)
-        self.base, self.proposed, self.served, self.truths = (
-            labeling.blank(capacity) for _ in range(4)
-        )
-        self.confidence = np.zeros(capacity, np.float32)
-        self.fell_back = np.zeros(capacity, np.bool_)
-        self.status = np.zeros(capacity, np.int8)
-        detailed = min(capacity, max(minimum, PROBABILITY_BYTES // (4 * labeling.classes)))
-        self.probabilities = np.zeros((detailed, labeling.classes), np.float32)
+        self.digests = np.zeros(1, np.uint64)
+        self.base, self.proposed, self.served = (labeling.blank(1) for _ in range(3))
+        self.truths = labeling.blank_truths(1)
+        self.confidence, self.leads = np.zeros(1, np.float32), np.zeros(1, np.float32)
+        self.fell_back, self.asked, self.erased = (np.zeros(1, np.bool_) for _ in range(3))
+        self.status = np.zeros(1, np.int8)
+        # Review's chance of picking the item, and what `Samples` has of a sample.
+        self.chances, self.weights, self.steps = (np.zeros(1, np.float32) for _ in range(3))
+        self.probabilities = np.zeros((1, labeling.classes), np.float32)
+        self._detailed = min(capacity, max(minimum, PROBABILITY_BYTES // (4 * labeling.classes)))
 
-    def write(self, start: int, digests: Digests, answers: Decisions) -> None:
+    def capacity_of(self, ring: str) -> int:
+        return self._detailed if ring == "probabilities" else self.capacity
+
+    def write(self, start: int, digests: Digests, answers: Decisions, leads: Floats) -> None:
+        self.reserve(start + len(digests))
         write_ring(self.digests, start, digests)
         write_ring(self.base, start, answers.base)
         write_ring(self.proposed, start, answers.proposed)
         write_ring(self.served, start, answers.served)
         write_ring(self.probabilities, start, answers.probabilities)
-        write_ring(self.confidence, start, self._policy.confidence(answers.probabilities))
-        fill_ring(self.fell_back, start, len(digests), False)
-        fill_ring(self.status, start, len(digests), UNLABELLED)
+        confidence = self._policy.confidence(answers.probabilities, answers.served)
+        write_ring(self.confidence, start, confidence)
+        write_ring(self.leads, start, leads)
+        if start + len(digests) > self.capacity:  # New rows are zero already.
+            for name in _CLEARED:
+                fill_ring(getattr(self, name), start, len(digests), 0)
 
     def read(self, sequences: Ints, end: int) -> Decisions:
         """The first answers again. `end` is the number of items so far."""
         slots = sequences % self.capacity
         probabilities = read_ring(self.probabilities, sequences)
-        faded = sequences < end - len(self.probabilities)
+        faded = sequences < end - self._detailed
         probabilities[faded] = self._labeling.spread(
             self.served[slots[faded]], self.confidence[slots[faded]]
         )
@@ -58,6 +71,61 @@ class Ledger(Stateful):
         slot = sequence % self.capacity
         self.fell_back[slot] = True
         self.served[slot] = self.base[slot]
-        self.confidence[slot] = self._policy.confidence(probabilities)[0]
-        if sequence >= end - len(self.probabilities):
+        self.confidence[slot] = self._policy.confidence(probabilities, self.base[[slot]])[0]
+        if sequence >= end - self._detailed:
             write_ring(self.probabilities, sequence, probabilities)
+
+    def erase(self, sequences: Ints, end: int) -> None:
+        """Counts keep what these items added to them, which is never recounted."""
+        slots = sequences % self.capacity
+        for name in self.RINGS:
+            if name != "probabilities":
+                getattr(self, name)[slots] = 0
+        self.probabilities[sequences[sequences >= end - self._detailed] % self._detailed] = 0
+        self.erased[slots] = True
+
+    def merged(self, sequences: Ints, truths: Labels) -> tuple[Ints, Labels]:
+        """One truth for each item: the last given. Partial ones add to what is known already."""
+        last_rows = {sequence: row for row, sequence in enumerate(sequences.tolist())}
+        if self._labeling.multilabel and (truths < 0).any():
+            truths = truths.copy()
+            known: dict[int, Labels] = {}
+            for row, sequence in enumerate(sequences.tolist()):
+                if self.status[slot := sequence % self.capacity] != UNLABELLED:
+                    known.setdefault(sequence, self.truths[slot])
+                truths[row] = np.where(truths[row] < 0, known.get(sequence, -1), truths[row])
+                known[sequence] = truths[row]
+        rows = np.fromiter(last_rows.values(), np.int64)
+        return sequences[rows], truths[rows]
+
+    def compare(self, sequences: Ints, end: int) -> tuple[Bools, Floats, Floats]:
+        """Labelled items beside the items around them, as `Fairness.add` takes them."""
+        labeling, slots = self._labeling, sequences % self.capacity
+        # Offsets past either end wrap around.
+        around = end - 1 - (end - 1 - sequences - _BYSTANDERS[:, None]) % min(end, self.capacity)
+        around %= self.capacity
+        marks = labeling.spread(self.base[slots])
+        for others in around:
+            marks -= labeling.spread(self.base[others]) / len(around)
+        ranks = np.sign(self.confidence[slots] - self.confidence[around]).mean(axis=0)
+        return labeling.is_right(self.served[slots], self.truths[slots]), marks, ranks
+
+    def score(self, sequences: Ints) -> Samples:
+        labeling, costs, slots = self._labeling, self._policy.costs, sequences % self.capacity
+        truths, weights = self.truths[slots], self.weights[slots].astype(np.float64)
+        answers = (self.base[slots], self.served[slots], self.proposed[slots])
+        right = np.array([labeling.is_right(answer, truths) for answer in answers])
+        if labeling.multilabel:
+            has, is_known = truths > 0, truths >= 0
+            hits, flags = ([answer & mask for answer in answers] for mask in (has, is_known))
+            rows = [weights @ marks for marks in (has, *hits, *flags, hits[0] & ~hits[2], is_known)]
+        else:
+            masks = (truths >= 0, *right, right[0] & ~right[2])
+            rows = [labeling.counts(truths[mask], weights[mask]) for mask in masks]
+            rows[4:4] = [
+                labeling.counts(answer.clip(0), weights * (answer >= 0)) for answer in answers
+            ]
+            rows.append(np.full(labeling.classes, weights.sum()))
+        losses = np.array([costs.losses(answer, truths) for answer in answers])
+        steps, stakes = self.steps[slots], costs.stakes(truths)
+        return Samples(sequences, weights, steps, right, losses, stakes, np.array(rows))

@@ -12,40 +12,56 @@ from streamcoco.core.labeling import Labels
 from streamcoco.core.state import Stateful, Tree
 from streamcoco.core.window import Window
 from streamcoco.engine.policy import Decisions, Policy
-from streamcoco.engine.quality.accuracy import Samples, Tally
+from streamcoco.engine.quality import fairness, review
+from streamcoco.engine.quality.accuracy import Tally
 from streamcoco.engine.quality.drift import Drift
 from streamcoco.engine.quality.guard import Guard
 from streamcoco.engine.quality.ledger import CORRECTED, SAMPLED, UNLABELLED, Ledger
+
+REVIEW_REACH = 4  # Review picks from the latest quarter of the horizon, so labels can take a while.
+_CHOICE = 4  # It keeps to items that it has not drawn from, if there are this many for each pick.
 
 
 class Lesson(NamedTuple):
     """What one call's feedback has to teach the engine."""
 
-    rows: Ints  # Of the call: those with news, the last one for each item.
+    sequences: Ints  # The items with news.
+    truths: Labels
     is_new: Bools  # Whether the item had no label before the call, or one that is no class.
+    weights: Floats  # As a fair sample: 0 for a correction.
+    withdrawn: Ints  # Earlier items whose labels have turned out to be no fair sample.
+    fairness: float  # From 0 to 1: how far the samples are believed to be fair.
     drifted: bool
 
 
 class Monitor(Stateful):
-    STATE = ("ledger", "tally", "guard", "drift", "counts")
+    STATE = ("ledger", "tally", "guard", "drift", "fairness", "counts", "has_gained", "_drawn")
 
     def __init__(self, window: Window, policy: Policy) -> None:
         self._window = window
+        self._costs = policy.costs
         labeling = self._labeling = policy.labeling
         self.ledger = Ledger(policy, window.remembered, window.capacity)
-        self.tally = Tally(labeling.classes)
+        self.tally = Tally(labeling.classes, policy.costs)
         self.guard = Guard()
         self.drift = Drift()
+        self.fairness = fairness.Fairness(0.0 if labeling.multilabel else 1 / labeling.classes)
         self.counts: Counter[str] = Counter()
+        self.has_gained = False  # For `shadow="until_gain"`.
+        self._drawn = 0  # Review has drawn from the items before this one.
 
     def restore(self, tree: Tree, items: int) -> None:
         super().restore(tree, items)
         self.counts = Counter(self.counts)
+        if "details" not in tree["tally"]:  # Format 1. The samples within the horizon give them.
+            sequences = np.arange(max(0, items - self.ledger.capacity), items)
+            is_sample = self.ledger.status[sequences % self.ledger.capacity] == SAMPLED
+            self.tally.details = self.ledger.score(sequences[is_sample]).by_class
 
-    def note_answers(self, digests: Digests, answers: Decisions) -> None:
+    def note_answers(self, digests: Digests, answers: Decisions, leads: Floats) -> None:
         """Record the answers for the window's newest items."""
         count, same = len(digests), self._labeling.same
-        self.ledger.write(self._window.end - count, digests, answers)
+        self.ledger.write(self._window.end - count, digests, answers, leads)
         changes = count - int(np.count_nonzero(same(answers.proposed, answers.base)))
         self.counts["proposed_changes"] += changes
         if answers.served is not answers.proposed:
@@ -58,25 +74,32 @@ class Monitor(Stateful):
         Each is `worth` this much, up to 1, as evidence for the guard.
         """
         ledger, given = self.ledger, len(sequences)
-        last_rows = {sequence: row for row, sequence in enumerate(sequences.tolist())}
-        rows = np.fromiter(last_rows.values(), np.int64)
-        sequences, truths = sequences[rows], truths[rows]
+        sequences, truths = ledger.merged(sequences, truths)
         slots = sequences % ledger.capacity
         status, earlier = ledger.status[slots], ledger.truths[slots]
         is_new, is_counted = status == UNLABELLED, status == SAMPLED
         is_news = is_new | ~self._labeling.same(earlier, truths)
-        new = int(np.count_nonzero(is_new))
-        self.counts["repeated_feedback"] += given - new
-        self.counts["corrections"] += 0 if sampled else new
-
+        self.counts["repeated_feedback"] += given - int(np.count_nonzero(is_new))
         with self._recounting(sequences[is_counted & is_news]):
             ledger.truths[slots] = truths
-        ledger.status[slots[~is_counted]] = SAMPLED if sampled else CORRECTED
+
         # A sample also counts after a correction: leaving those out would hide errors.
-        drifted = sampled and self._count(sequences[~is_counted], worth)
+        is_sample, withdrawn = ~is_counted & sampled, sequences[:0]
+        is_unasked = is_sample & ~ledger.asked[slots]
+        if (is_unasked & is_news).any():
+            withdrawn = self._test_fairness(sequences[is_unasked & is_news])
+        if self.fairness.cause:
+            is_sample &= ~is_unasked
+            self.counts["unfair_feedback"] += int(np.count_nonzero(is_unasked & is_new))
+        self.counts["corrections"] += int(np.count_nonzero(is_new & ~is_sample))
+        ledger.status[slots[~is_counted]] = CORRECTED
+        drifted = self._count(sequences[is_sample], worth)
+
         if not self._labeling.multilabel:
             is_new |= earlier < 0
-        return Lesson(rows[is_news], is_new[is_news], drifted)
+        belief = 1.0 if self.fairness.cause else self.fairness.belief  # Then only review's count.
+        news = sequences[is_news], truths[is_news], is_new[is_news], ledger.weights[slots[is_news]]
+        return Lesson(*news, withdrawn, belief, drifted)
 
     def note_fallback(self, sequence: int, probabilities: Floats) -> None:
         """The model's label was served for this item, whatever the engine answered."""
@@ -88,32 +111,94 @@ class Monitor(Stateful):
         with self._recounting(np.array([sequence] if ledger.status[slot] == SAMPLED else [])):
             ledger.serve_base(sequence, probabilities, self._window.end)
 
+    def draw(self, count: int, reach: int) -> Tree:
+        """Choose items for review among the latest `reach`, and change nothing yet."""
+        ledger, window = self.ledger, self._window
+        reach = min(reach, max(window.size, window.horizon // REVIEW_REACH))
+        start = max(0, window.end - reach)
+        if window.end - self._drawn >= _CHOICE * count:
+            start = max(start, self._drawn)
+        slots = np.arange(start, window.end) % ledger.capacity
+        is_changed = ~self._labeling.same(ledger.proposed[slots], ledger.base[slots])
+        # Corrected items are drawn too, or the sample would lack the errors that were reported.
+        is_open = (ledger.status[slots] != SAMPLED) & ~ledger.asked[slots] & ~ledger.erased[slots]
+        worths = review.worth(is_changed, ledger.leads[slots])
+        rows, chances = review.draw(worths, is_open, count, [window.end, self.counts["reviewed"]])
+        return {"start": start, "picked": start + rows, "chances": chances.astype(np.float32)}
+
+    def note_draw(self, draw: Tree, worth: float) -> Ints:
+        """Record what `draw` chose. Returns the items that still need a label."""
+        ledger, picked = self.ledger, draw["picked"]
+        sequences = draw["start"] + np.arange(len(draw["chances"]))
+        slots = sequences % ledger.capacity
+        ledger.chances[slots] += (1 - ledger.chances[slots]) * draw["chances"]
+        ledger.asked[picked % ledger.capacity] = True
+        self._drawn = self._window.end
+        is_labelled = ledger.status[picked % ledger.capacity] != UNLABELLED
+        self.counts["reviewed"] += len(picked) - int(np.count_nonzero(is_labelled))
+        self._count(picked[is_labelled], worth)
+        self._reweigh(sequences)
+        return picked[~is_labelled]
+
+    def _test_fairness(self, sequences: Ints) -> Ints:
+        """Test these labels. When the sample turns out unfair, its latest are counted no longer."""
+        ledger, was_fair = self.ledger, not self.fairness.cause
+        self.fairness.add(*ledger.compare(sequences, self._window.end))
+        if not (was_fair and self.fairness.cause):
+            return sequences[:0]
+        latest = self.tally.latest(2 * fairness.SPAN)
+        latest = latest[latest >= self._window.end - self._window.horizon]
+        latest = latest[~(ledger.asked[slots := latest % ledger.capacity] | ledger.erased[slots])]
+        with self._recounting(latest):
+            ledger.weights[latest % ledger.capacity] = 0
+            ledger.status[latest % ledger.capacity] = CORRECTED
+        self._reweigh(latest)
+        self.counts["unfair_feedback"] += len(latest)
+        self.counts["corrections"] += len(latest)
+        self.guard.reset()
+        return latest
+
     def _count(self, sequences: Ints, worth: float) -> bool:
         """Count new samples. Returns whether they show drift."""
-        samples, drifted = self._score(sequences), False
+        if not len(sequences):
+            return False
+        ledger, slots, drifted = self.ledger, sequences % self.ledger.capacity, False
+        ledger.status[slots] = SAMPLED
+        ledger.weights[slots] = ledger.steps[slots] = 1
+        samples = ledger.score(sequences)
         self.tally.add(samples)
+        self._reweigh(sequences)
         self.counts["feedback_delay"] += int((self._window.end - 1 - sequences).sum())
-        for base_right, _, proposed_right in samples.right.T.tolist():
-            self.guard.update(base_right, proposed_right, worth)
-            drifted |= self.drift.update(not proposed_right)
+        harms = (samples.losses[2] - samples.losses[0]) * worth / self._costs.largest
+        for harm in harms[harms != 0].tolist():
+            self.guard.update(harm)
+        # Review asks about hard items, so its errors would look like a rise.
+        for is_right in samples.right[2, ~ledger.asked[slots]].tolist():
+            drifted |= self.drift.update(not is_right)
         return drifted
+
+    def _reweigh(self, sequences: Ints) -> None:
+        """Weigh again the samples in these items' blocks, where review has drawn from them."""
+        ledger, end = self.ledger, self._window.end
+        for block in np.unique(sequences[sequences < self._drawn + review.BLOCK] // review.BLOCK):
+            start = max(block * review.BLOCK, end - self._window.horizon)
+            members = np.arange(start, min((block + 1) * review.BLOCK, end))
+            slots = members % ledger.capacity
+            is_sample = ledger.status[slots] == SAMPLED
+            if not (is_sample.any() and ledger.chances[slots].any()):
+                continue
+            weights = review.weights(ledger.chances[slots], ledger.asked[slots], is_sample)
+            is_changed = ~self._labeling.same(ledger.proposed[slots], ledger.base[slots])
+            steps = weights[is_changed & (weights > 0)]
+            step = np.sqrt(np.square(steps).mean()) if len(steps) else weights[weights > 0].min()
+            with self._recounting(members[is_sample]):
+                ledger.weights[slots[is_sample]] = weights[is_sample]
+                ledger.steps[slots[is_sample]] = step
 
     @contextmanager
     def _recounting(self, sequences: Ints) -> Iterator[None]:
         """Around a change to the ledger's entries for samples that are already counted."""
-        before = self._score(sequences) if len(sequences) else None
+        before = self.ledger.score(sequences) if len(sequences) else None
         yield
         if before is not None:
-            self.tally.recount(before, self._score(sequences))
-
-    def _score(self, sequences: Ints) -> Samples:
-        ledger, labeling, slots = self.ledger, self._labeling, sequences % self.ledger.capacity
-        truths = ledger.truths[slots]
-        answers = (ledger.base[slots], ledger.served[slots], ledger.proposed[slots])
-        right = np.array([labeling.same(answer, truths) for answer in answers])
-        if labeling.multilabel:
-            named = (truths, truths & answers[0], truths & answers[1])
-        else:
-            named = (truths[truths >= 0], truths[right[0]], truths[right[1]])
-        by_class = np.array([labeling.counts(labels) for labels in named], np.int64)
-        return Samples(sequences.tolist(), right, by_class)
+            self.tally.recount(before, self.ledger.score(sequences))

@@ -1,0 +1,174 @@
+"""Why an item has its label, source by source and in a sentence."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamcoco.core.arrays import Floats
+from streamcoco.core.labeling import Labels
+from streamcoco.engine.engine import CUT_SHARE
+from streamcoco.engine.evidence.graphs import Graph, Nearest
+from streamcoco.engine.policy import named
+from streamcoco.engine.stream import StreamState
+from streamcoco.results import ClassName, Explanation, Neighbor
+
+MAX_NEIGHBORS = 10
+
+_REASONS = {
+    "model": "the model's scores",
+    "choice": "the model's scores",
+    "fusion": "the model's one-vs-one margins",
+    "pairs": "the model's one-vs-one margins",
+    "proportions": "how often each class is expected",
+    "bias": "a correction for the model's bias",
+    "confusions": "the mix-ups that true labels have shown",
+    "centroids": "its likeness to typical items of the class",
+    "side_centroids": "its likeness to typical items of the class",
+    "examples": "similar items with true labels",
+    "recent": "recent errors on similar items",
+    "linear": "what true labels taught about its features",
+    "order": "the items just before it",
+    "spreading": "similar items",
+    "features": "similar items",
+    "side_features": "similar items",
+    "links": "linked items",
+    "operating_point": "the rule that keeps the rarer class's recall",
+    "ceiling": "the limit on how many labels may change",
+    "feedback": "its true label",
+}
+
+
+def explain_now(
+    classes: tuple[ClassName, ...], stream: StreamState, sequence: int, column: int | None
+) -> Explanation:
+    """Judge one item of the window again, with all others held fixed, and itemise the result."""
+    engine, window, labeling = stream.engine, stream.window, stream.labeling
+    assert engine is not None
+    scene, items = engine.scene, engine.scene.items(np.array([sequence]))
+    judgement = engine.inspect(items)
+    label = engine.propose(items, judgement).labels
+    logits, slot, base = judgement.solution.logits, items.slots[0], scene.base[items.slots]
+    rival = _rival(logits, label, [base], column)
+    contrast = (labeling.spread(label) - labeling.spread(rival))[0]
+
+    contributions: dict[str, float] = {}
+    pulls: dict[tuple[str, int], float] = defaultdict(float)
+    weights = judgement.weights[:, 0].tolist()
+    for source, weight, support in zip(engine.sources, weights, judgement.support, strict=True):
+        if support is None:
+            if isinstance(source, Nearest):  # No neighbour names this item back.
+                contributions[source.name] = 0.0
+            continue
+        if isinstance(source, Graph):
+            edges = source.edges(items)
+            others = edges.heads + edges.tails - slot
+            agreeing = labeling.spread(scene.labels[others])
+            votes = edges.weights @ (2 * agreeing - 1 if labeling.multilabel else agreeing)
+            support = (1 - CUT_SHARE) * support + CUT_SHARE * votes
+            for other, strength in zip(others.tolist(), edges.weights.tolist(), strict=True):
+                pulls[source.name, other] += weight * strength
+        contributions[source.name] = weight * float(support[0] @ contrast)
+    if judgement.bonus is not None and (bonus := float(judgement.bonus[0] @ contrast)):
+        contributions["operating_point"] = bonus
+    if engine.ceiling.bonus and contrast[base[0]]:
+        contributions["ceiling"] = engine.ceiling.bonus * float(contrast[base[0]])
+    if scene.known[slot].any():
+        contributions["feedback"] = float(logits[0] @ contrast) - sum(contributions.values())
+
+    strongest = sorted((key for key in pulls if pulls[key] > 0), key=pulls.__getitem__)[::-1]
+    neighbors = [
+        Neighbor(
+            graph=graph,
+            id=other_id,
+            label=named(classes, scene.labels[[other]])[0],
+            weight=pulls[graph, other],
+        )
+        for graph, other in strongest[:MAX_NEIGHBORS]
+        if (other_id := window.id_of(window.first + (other - window.first) % window.capacity))
+    ]
+    return _explanation(classes, stream, sequence, label, rival, contributions, neighbors, "")
+
+
+def explain_served(
+    classes: tuple[ClassName, ...], stream: StreamState, sequence: int, column: int | None
+) -> Explanation:
+    """The evidence as it was recorded on arrival. The graphs count by their votes alone."""
+    engine, ledger, labeling = stream.engine, stream.monitor.ledger, stream.labeling
+    assert engine is not None
+    sequences = np.array([sequence])
+    base, proposed, served, _ = ledger.read(sequences, stream.window.end)
+    label = np.where(served < 0, proposed, served)
+    terms = engine.trust.recall(sequences)[0] * engine.trust.recall_weights(sequences).T
+    rival = _rival(terms.sum(axis=0)[None], label, [base, proposed], column)
+    nats = terms @ (labeling.spread(label) - labeling.spread(rival))[0]
+    contributions = {
+        source.name: value
+        for source, value, term in zip(engine.sources, nats.tolist(), terms, strict=True)
+        if term.any()
+    }
+    remark = ""
+    if not labeling.same(served, proposed)[0]:
+        cause = "streamcoco fell back" if ledger.fell_back[sequence % ledger.capacity] else ""
+        remark = f"{cause or 'streamcoco was holding back'}, and would have chosen "
+        remark += _text(classes, proposed)
+    elif labeling.same(served, base)[0] and nats.sum() < 0:
+        remark = "the evidence for a change was not enough to overturn it"
+    return _explanation(classes, stream, sequence, label, rival, contributions, [], remark)
+
+
+def _explanation(
+    classes: tuple[ClassName, ...],
+    stream: StreamState,
+    sequence: int,
+    label: Labels,
+    rival: Labels,
+    contributions: Mapping[str, float],
+    neighbors: list[Neighbor],
+    remark: str,
+) -> Explanation:
+    base, _, served, _ = stream.monitor.ledger.read(np.array([sequence]), stream.window.end)
+    reasons: dict[str, float] = defaultdict(float)
+    for name, nats in contributions.items():
+        reasons[_REASONS[name]] += nats
+    first, *others = sorted(reasons, key=reasons.__getitem__, reverse=True) or [_REASONS["model"]]
+    if others and reasons[others[0]] > reasons[first] / 3:
+        first += f", and of {others[0]}"
+    if remark:
+        sentence = f"The model's label {_text(classes, base)} was served: {remark}."
+    elif stream.labeling.same(label, base)[0]:
+        sentence = f"The model's label {_text(classes, base)} stands, mostly because of {first}."
+    else:
+        old, new = _text(classes, base), _text(classes, label)
+        sentence = f"Changed from {old} to {new}, mostly because of {first}."
+    return Explanation(
+        id=stream.window.id_of(sequence),
+        label=named(classes, label)[0],
+        served_label=named(classes, served)[0],
+        base_label=named(classes, base)[0],
+        rival=named(classes, rival)[0],
+        contributions=contributions,
+        neighbors=neighbors,
+        sentence=sentence,
+    )
+
+
+def _text(classes: tuple[ClassName, ...], labels: Labels) -> str:
+    label = named(classes, labels)[0]
+    names = label if isinstance(label, list) else [label]
+    return " + ".join(f'"{name}"' for name in names if name is not None) or "none"
+
+
+def _rival(logits: Floats, label: Labels, others: list[Labels], column: int | None) -> Labels:
+    """What a label is set against: the class asked about, another answer, or the runner-up."""
+    columns = np.arange(logits.shape[1])
+    if column is not None and label.ndim == 2:
+        return label ^ (columns == column)
+    if column is not None and column != label[0]:
+        return np.array([column])
+    for other in others:
+        if (other != label).any() and other.min() >= 0:
+            return other
+    if label.ndim == 1:
+        return np.where(columns == label, -np.inf, logits).argmax(axis=1)
+    return label ^ (columns == np.abs(logits).argmin())

@@ -1,0 +1,48 @@
+"""Choosing the items to ask about, and weighting their labels so that no figure is biased.
+
+Every open item has a known chance of being picked, which is highest for changed and close ones. An
+unchanged item adds nothing to the gain, so changed ones prove the most; close ones teach the most.
+"""
+
+import numpy as np
+
+from streamcoco.core.arrays import Bools, Floats, Ints
+
+BLOCK = 1024  # Items. Weights are worked out for this many at a time.
+FLOOR = 0.03  # The worth of a sure, unchanged item, where that of a changed one is 1 or more.
+CLOSE = 1.0  # What a tie adds,
+REACH = 0.5  # and the lead in nats over which that fades.
+
+
+def worth(is_changed: Bools, leads: Floats) -> Floats:
+    return FLOOR + is_changed + CLOSE * np.exp(-leads / REACH)
+
+
+def draw(worths: Floats, is_open: Bools, count: int, seed: list[int]) -> tuple[Ints, Floats]:
+    """Pick `count` of the open rows, or all of them. Also every row's chance, had it been open."""
+    rows = np.flatnonzero(is_open)
+    if count >= len(rows):
+        return rows, np.ones(len(worths))
+    rows = rows[np.argsort(-worths[rows], kind="stable")]
+    # The worthiest are certain, and the rest share what is left of the count.
+    ordered = worths[rows].astype(np.float64)
+    scales = (count - np.arange(count)) / ordered[::-1].cumsum()[::-1][:count]
+    chances = np.minimum(1, worths * scales[np.argmax(scales * ordered[:count] <= 1 + 1e-12)])
+    # Systematic sampling gives exactly `count`, spread over all degrees of worth.
+    marks = np.random.default_rng(seed).random() + np.arange(count)
+    picked = np.searchsorted(chances[rows].cumsum(), marks, side="right").clip(max=len(rows) - 1)
+    return rows[np.unique(picked)], chances
+
+
+def weights(chances: Floats, is_asked: Bools, is_sample: Bools) -> Floats:
+    """For each item of a block, the weight that its label would have. They are 1 on average.
+
+    A label may have come by request or at random, so its chance is the sum of both ways. How often
+    each way gives a label is read off the block.
+    """
+    returned = is_sample[is_asked].mean() if is_asked.any() else 0.0
+    unasked = 0.0 if is_asked.all() else is_sample[~is_asked].mean()
+    chances = chances * returned + (1 - chances) * unasked
+    if not (possible := chances > 0).any():
+        return np.ones(len(chances))
+    return np.divide(chances[possible].mean(), chances, out=np.zeros(len(chances)), where=possible)
