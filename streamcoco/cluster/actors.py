@@ -96,6 +96,7 @@ class KeptStore:
     """One shard's view of the keeper, as a `Store`."""
 
     durable = True
+    replaced = False  # A shard that is, restarts.
 
     def __init__(self, keeper: Any, shard: int, layout: Layout) -> None:
         self._keeper = keeper

@@ -20,7 +20,18 @@ from streamcoco.host.errors import (
 from streamcoco.host.folders import FILE_NAME, keep_out_of_bentos
 from streamcoco.host.sqlite_schema import APPLICATION_ID, FORMAT_VERSION, upgrade
 from streamcoco.host.sqlite_wal import WriteAheadLog
-from streamcoco.host.store import Amendment, Chunk, Drop, Entry, Page, Saved, Snapshot, Span, Write
+from streamcoco.host.store import (
+    Amendment,
+    Chunk,
+    Drop,
+    Entry,
+    Page,
+    Rewrite,
+    Saved,
+    Snapshot,
+    Span,
+    Write,
+)
 
 logger = logging.getLogger("streamcoco.host")
 
@@ -38,6 +49,8 @@ def check_store(folder: str | PathLike[str]) -> None:
 
 class SqliteStore:
     """A `Store` in a folder, which it keeps locked; or in memory, when there is no folder."""
+
+    replaced = False  # The lock keeps other hosts out.
 
     def __init__(self, folder: str | PathLike[str] | None = None) -> None:
         self.durable = folder is not None
@@ -143,6 +156,8 @@ class SqliteStore:
             for write in writes:
                 self._write(stream, write)
             nbytes = self._drop_results(stream, oldest) if oldest else 0
+        if any(isinstance(write, Rewrite) for write in writes):
+            self._erase()
         if self._logged_bytes > _CHECKPOINT_BYTES:
             self._checkpoint()
         return nbytes
@@ -165,6 +180,19 @@ class SqliteStore:
                 self._insert("results", (stream, start, stop), data)
             case Amendment(cursor, data):
                 self._insert("amendments", (stream, cursor), data)
+            case Rewrite(chunks, amendments):
+                self._db.executemany(
+                    "UPDATE results SET checksum = ?, data = ? WHERE stream = ? AND stop = ?",
+                    [(xxh3_64_digest(data), data, stream, stop) for _, stop, data in chunks],
+                )
+                self._db.executemany(
+                    "DELETE FROM amendments WHERE stream = ? AND cursor = ?",
+                    [(stream, cursor) for cursor, _ in amendments],
+                )
+                for amendment in amendments:
+                    if amendment.data:
+                        self._write(stream, amendment)
+                self._db.execute("UPDATE store SET must_erase = 1")
             case Drop(version):
                 for table in _WINDOW_TABLES:
                     self._db.execute(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from streamcoco.host.errors import StoreError
+
 
 class Snapshot(NamedTuple):
     """A model version's whole state. Writing it empties its journal. Times are Unix seconds."""
@@ -46,7 +48,22 @@ class Amendment(NamedTuple):
     data: bytes
 
 
-Write = Snapshot | Entry | Drop | Chunk | Amendment
+class Rewrite(NamedTuple):
+    """Replaces records, to erase something from them. Its commit erases as `delete` does.
+
+    A chunk replaces the one with its `stop`. The amendments replace all those at their cursors,
+    and one without data only clears its cursor.
+    """
+
+    chunks: Sequence[Chunk] = ()
+    amendments: Sequence[Amendment] = ()
+
+
+Write = Snapshot | Entry | Drop | Chunk | Amendment | Rewrite
+
+
+class StoreBehindError(StoreError):
+    """The store may not hold what it was told of a stream. Load the stream before changing it."""
 
 
 class Span(NamedTuple):
@@ -88,6 +105,10 @@ class Store(Protocol):
     def durable(self) -> bool:
         """Whether it outlives the host. If not, its contents count as the host's memory."""
 
+    @property
+    def replaced(self) -> bool:
+        """Whether another host is known to have taken over. This one can never write again."""
+
     def catalog(self) -> dict[str, float | None]:
         """Every stream, with the time at which it next needs attention."""
 
@@ -107,6 +128,6 @@ class Store(Protocol):
         """Those with a cursor above `after` and up to `until`, in the order of writing."""
 
     def delete(self, stream: str) -> None:
-        """Remove a stream, and leave none of its bytes in the store's files."""
+        """Remove a stream, and leave none of its bytes in files that are streamcoco's own."""
 
     def close(self) -> None: ...

@@ -18,7 +18,7 @@ from streamcoco.host.errors import (
     StoreVersionError,
 )
 from streamcoco.host.sqlite_store import FILE_NAME, SqliteStore
-from streamcoco.host.store import Chunk, Snapshot
+from streamcoco.host.store import Amendment, Chunk, Rewrite, Snapshot
 from tests.support.hosts import (
     DATA,
     facts,
@@ -202,6 +202,17 @@ def test_a_commit_is_all_or_nothing_and_large_snapshots_are_whole(tmp_path, monk
         with pytest.raises(StoreError):
             store.commit("s", [snapshot._replace(data=b"x"), *[Chunk(0, 1, b"twice")] * 2], 0)
         assert store.load("s").snapshots == [snapshot]
+
+
+def test_a_rewrite_replaces_records_and_leaves_no_trace(tmp_path):
+    chunks = [Chunk(0, 1, b"private"), Chunk(1, 2, b"kept")]
+    news = [Amendment(1, b"private"), Amendment(1, b"kept"), Amendment(2, b"private")]
+    with closing(SqliteStore(tmp_path)) as store:
+        store.commit("s", [*chunks, *news], 0)
+        store.commit("s", [Rewrite([Chunk(0, 1, b"new")], [news[1], Amendment(2, b"")])], 0)
+        assert store.read("s", 0, 2).chunks == [Chunk(0, 1, b"new"), chunks[1]]
+        assert store.amendments("s", 0, 2) == [news[1]]
+        assert not any(b"private" in data for data in contents(tmp_path).values())
 
 
 def test_a_full_disk_refuses_calls_and_loses_nothing(tmp_path):
