@@ -1,20 +1,21 @@
 """Gets scores, pairwise margins and features out of a fitted scikit-learn classifier."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from math import comb
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, NuSVC
 
-from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.config import Config
+from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.fusion import worst_margins
 from streamcoco.errors import InputError
 
@@ -75,13 +76,10 @@ def score_kind(classifier: Any) -> Literal["prob", "margin"]:
 
 @dataclass(frozen=True, slots=True)
 class Scorer:
-    """Reads a classifier's scores so that their best class is the one that it predicts."""
+    """Reads a classifier's scores, and the labels that it chooses."""
 
     are_pairs: bool = False  # Its `decision_function` gives one-vs-one margins.
-    threshold: float | None = (
-        None  # The log-odds or margin from which it predicts the second class.
-    )
-    follows_predict: bool = False
+    has_threshold: bool = False
 
     @classmethod
     def checked(cls, classifier: Any, X: Any) -> "Scorer":
@@ -91,13 +89,13 @@ class Scorer:
             return scorer
         predicted, count = _predicted_columns(classifier, X), len(classifier.classes_)
         scores = scorer.scores(classifier, X)["scores"]
-        agreement = _agreement(scores, predicted) if scores.shape[1] in (1, count) else 0.0
+        agreement = np.mean(_best(scores) == predicted) if scores.shape[1] in (1, count) else 0.0
         if count == 2 and (agreement < 1 or isinstance(classifier, _THRESHOLDED)):
-            threshold = _boundary(_second_class_lead(scores), predicted == 1)
-            scorer = cls(threshold=threshold, follows_predict=True)
-            agreement = _agreement(_shifted(scores, threshold), predicted)
+            # Whatever the threshold, the rows with the highest scores get the second class.
+            by_rank = np.mean(predicted[scores[:, -1].argsort()] == np.sort(predicted))
+            scorer, agreement = cls(has_threshold=True), max(agreement, by_rank)
         elif score_kind(classifier) == "margin" and scores.shape[1] == comb(count, 2) > 1:
-            by_votes = _agreement(_votes(scores, count), predicted)
+            by_votes = np.mean(_best(_votes(scores, count)) == predicted)
             if by_votes > agreement:
                 scorer, agreement = cls(are_pairs=True), by_votes
         if agreement < _LEAST_AGREEMENT:
@@ -106,7 +104,21 @@ class Scorer:
                 f"only {agreement:.0%} of the rows. Wrap a classifier whose predict_proba or "
                 "decision_function has a column for each class."
             )
-        return replace(scorer, follows_predict=True) if agreement < 1 else scorer
+        return scorer
+
+    def outputs(self, classifier: Any, X: Any, config: Config) -> dict[str, Any]:
+        """`scores`, and `push`'s base labels where the scores and the config do not give them."""
+        outputs: dict[str, Any] = self.scores(classifier, X)
+        has_costs = bool(config.thresholds or config.class_weights)
+        # Where votes tie, the margins choose better. Only shadow mode shows the model's label.
+        is_by_votes = "ovo" in outputs and not config.shadow
+        if is_by_votes or (has_costs and not self.has_threshold):
+            return outputs
+        predicted = _predicted_columns(classifier, X)
+        is_own = has_costs | (predicted != _best(outputs["scores"]))
+        if is_own.any():
+            outputs["base_labels"] = np.where(is_own, predicted, np.array(None))
+        return outputs
 
     def scores(self, classifier: Any, X: Any) -> dict[str, Floats]:
         """`push`'s scores, of the kind that `score_kind` names, and its ovo if there are pairs."""
@@ -128,22 +140,15 @@ class Scorer:
             scores = classifier.decision_function(X)
         else:
             scores = classifier.predict(X)[:, None] == classes
-        scores = np.asarray(scores, np.float64 if self.follows_predict else None)
-        scores = scores.reshape(len(scores), -1)
-        if self.threshold is not None:
-            scores = _shifted(scores, self.threshold)
-        if self.follows_predict:
-            scores = _favouring(scores, _predicted_columns(classifier, X))
-        return {"scores": scores}
+        return {"scores": np.asarray(scores).reshape(len(scores), -1)}
 
 
 def _predicted_columns(classifier: Any, X: Any) -> Ints:
     return (np.ravel(classifier.predict(X))[:, None] == classifier.classes_).argmax(axis=1)
 
 
-def _agreement(scores: Floats, predicted: Ints) -> float:
-    best = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
-    return float(np.mean(best == predicted))
+def _best(scores: Floats) -> Ints:
+    return (scores[:, 0] > 0).astype(np.int64) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
 def _votes(ovo: Floats, count: int) -> Floats:
@@ -152,34 +157,6 @@ def _votes(ovo: Floats, count: int) -> Floats:
         votes[:, first] += margins > 0
         votes[:, second] += margins <= 0
     return votes
-
-
-def _second_class_lead(scores: Floats) -> Floats:
-    """From one column of margins, or two of probabilities."""
-    return scores[:, 0] if scores.shape[1] == 1 else logit(scores[:, 1].clip(_SUREST, 1 - _SUREST))
-
-
-def _boundary(leads: Floats, is_second: Bools) -> float:
-    """Between the leads of the rows that get the first class, and those that get the second."""
-    ascending = np.sort(leads)
-    ascending = np.concatenate([ascending[:1] - 1, ascending, ascending[-1:] + 1])
-    firsts = int((~is_second).sum())
-    return float(ascending[firsts : firsts + 2].mean())
-
-
-def _shifted(scores: Floats, threshold: float) -> Floats:
-    lead = (_second_class_lead(scores) - threshold)[:, None]
-    return lead if scores.shape[1] == 1 else expit(np.hstack([-lead, lead]))
-
-
-def _favouring(scores: Floats, columns: Ints) -> Floats:
-    """Where another class has the best score, the predicted one trades scores with it."""
-    scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores.copy()
-    rows, best = np.arange(len(scores)), scores.argmax(axis=1)
-    top = scores[rows, best]
-    scores[rows, best] = scores[rows, columns]
-    scores[rows, columns] = top + _SUREST * (best != columns)
-    return scores
 
 
 def _binary_margin(classifier: Any, X: Any) -> Floats:

@@ -13,6 +13,7 @@ from streamcoco.adapters.feature_columns import FeatureColumns, usable_features
 from streamcoco.adapters.pending import Pending, fingerprint
 from streamcoco.config import Config
 from streamcoco.errors import InputError
+from streamcoco.inputs import Reader
 from streamcoco.relabeler import Relabeler
 
 __all__ = ["RelabeledClassifier"]
@@ -24,6 +25,7 @@ Probabilities = dict[Any, float]
 class _Item:
     scores: Probabilities
     features: dict[str, float]
+    base_label: Any = None  # Where the classifier has its own way to choose one.
     label: Any = None
 
 
@@ -31,6 +33,7 @@ class _Item:
 class _Answer:
     content: int
     method: str
+    label: Any
     probabilities: Probabilities
 
 
@@ -68,6 +71,7 @@ class RelabeledClassifier(base.Wrapper[base.Classifier], base.Classifier):
         self._window: OrderedDict[str, _Item] = OrderedDict()
         self._pending = Pending(self._settings.horizon)
         self._last: _Answer | None = None
+        self._departs = False  # The classifier has predicted another class than the likeliest.
         self._predictions = self._labels = self._exact_matches = 0
 
     @property
@@ -80,11 +84,10 @@ class RelabeledClassifier(base.Wrapper[base.Classifier], base.Classifier):
         yield {"classifier": naive_bayes.GaussianNB()}
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> Probabilities:
-        return dict(self._answer(x, "predict_proba_one", kwargs))
+        return dict(self._answer(x, "predict_proba_one", kwargs).probabilities)
 
     def predict_one(self, x: Any, **kwargs: Any) -> Any:
-        probabilities = self._answer(x, "predict_one", kwargs)
-        return max(probabilities, key=probabilities.__getitem__, default=None)
+        return self._answer(x, "predict_one", kwargs).label
 
     def learn_one(self, x: Any, y: Any, **kwargs: Any) -> None:
         item = self._prediction_for(x)
@@ -98,20 +101,26 @@ class RelabeledClassifier(base.Wrapper[base.Classifier], base.Classifier):
             if item in self._window:
                 self._window[item].label = y
 
-    def _answer(self, x: Any, method: str, kwargs: dict[str, Any]) -> Probabilities:
+    def _answer(self, x: Any, method: str, kwargs: dict[str, Any]) -> _Answer:
         """Both kinds of prediction in a row, for equal features, are one item."""
         content, last = fingerprint(x), self._last
         if last is not None and last.content == content and last.method != method:
             self._last = None
-            return last.probabilities
+            return last
         probabilities = self._model_probabilities(x, kwargs)
         self._classes.update(dict.fromkeys(probabilities))
+        label = likeliest = max(probabilities, key=probabilities.__getitem__, default=None)
+        if _overrides_predict(self.classifier):
+            label = self.classifier.predict_one(x, **kwargs)
         total = sum(probabilities.values())
         if len(self._classes) > 1 and 0 < total < np.inf:
             scores = {name: value / total for name, value in probabilities.items()}
-            probabilities = self._push(content, _Item(scores, self._features(x)))
-        self._last = _Answer(content, method, probabilities)
-        return probabilities
+            # Stated costs decide for a classifier that only takes the likeliest class.
+            self._departs |= label != likeliest
+            base_label = label if self._departs and label in self._classes else None
+            label, probabilities = self._push(content, _Item(scores, self._features(x), base_label))
+        self._last = _Answer(content, method, label, probabilities)
+        return self._last
 
     def _model_probabilities(self, x: Any, kwargs: dict[str, Any]) -> Probabilities:
         try:
@@ -125,31 +134,41 @@ class RelabeledClassifier(base.Wrapper[base.Classifier], base.Classifier):
             x = self.classifier.transform_one(x)
         return usable_features(x)
 
-    def _push(self, content: int, item: _Item) -> Probabilities:
+    def _push(self, content: int, item: _Item) -> tuple[Any, Probabilities]:
         self._columns.admit(item.features)
         if self.relabeler is None or self._shape != (len(self._classes), self._columns.width):
             self.relabeler = self._rebuild()
         key, vector = str(self._predictions), self._columns.vector(item.features)
-        result = self.relabeler.push(scores=[item.scores], features=vector[None], ids=[key])
+        chosen = None if item.base_label is None else [item.base_label]
+        result = self.relabeler.push(
+            scores=[item.scores], features=vector[None], ids=[key], base_labels=chosen
+        )
         self._predictions += 1
         self._pending.add(key, content, vector)
         self._window[key] = item
         while len(self._window) > len(self.relabeler):
             self._window.popitem(last=False)
         row = result.probabilities[0].astype(np.float64)
-        return dict(zip(self._classes, (row / row.sum()).tolist(), strict=True))
+        names = list(self._classes)
+        label = names[self.relabeler.reader.column("label", result.labels[0])]
+        return label, dict(zip(names, (row / row.sum()).tolist(), strict=True))
 
     def _rebuild(self) -> Relabeler:
         """An engine for today's classes and columns, which has seen the window and its labels."""
         settings = self._settings
         if isinstance(shares := settings.proportions, Mapping):
             settings = replace(settings, proportions=dict.fromkeys(self._classes, 0.0) | {**shares})
+        if weights := settings.class_weights:  # A class may be yet to come.
+            columns = Reader(list(self._classes), Config()).columns_of(weights)
+            known = zip(weights.items(), columns, strict=True)
+            settings = replace(settings, class_weights=dict(pair for pair, c in known if c >= 0))
         relabeler = Relabeler(list(self._classes), settings)
         if items := self._window:
             relabeler.push(
                 scores=[item.scores for item in items.values()],
                 features=[self._columns.vector(item.features) for item in items.values()],
                 ids=list(items),
+                base_labels=[item.base_label for item in items.values()],
             )
             labels = {key: item.label for key, item in items.items() if item.label is not None}
             relabeler.feedback(list(labels), list(labels.values()))
@@ -165,6 +184,13 @@ class RelabeledClassifier(base.Wrapper[base.Classifier], base.Classifier):
         if self.relabeler is None or 2 * self._exact_matches > self._labels:
             return None
         return self._pending.take_close(self._columns.vector(self._features(x)))
+
+
+def _overrides_predict(classifier: Any) -> bool:
+    """river's own `predict_one` takes the likeliest class, so asking it would only cost time."""
+    while isinstance(classifier, compose.Pipeline):
+        classifier = classifier[-1]
+    return type(classifier).predict_one is not base.Classifier.predict_one
 
 
 def _takes_weights(classifier: base.Classifier) -> bool:

@@ -1,6 +1,7 @@
 """A scikit-learn meta-estimator that labels the rows of each `predict` call together."""
 
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
@@ -21,9 +22,8 @@ from streamcoco.adapters.model_outputs import (
 )
 from streamcoco.adapters.refitting import fit_copy, fit_on_rows
 from streamcoco.config import Config, shown
-from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.errors import InputError
-from streamcoco.inputs import Reader
 from streamcoco.inputs.containers import column_names
 from streamcoco.inputs.features import read_features
 from streamcoco.inputs.limits import MAX_FEATURES
@@ -95,37 +95,45 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         classifier, inputs = final_step(self.estimator_, _safe_indexing(X, spread))
         self._settings = self._settle_config(classifier)
         self._scorer = Scorer.checked(classifier, inputs)
-        # Labels would teach the engine to undo a threshold, which gives up accuracy on purpose.
-        has_threshold = self._scorer.threshold is not None
-        self._calibration = None if has_threshold else self._calibrate(X, y, params)
+        self._calibration = self._calibrate(X, y, params)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """Class probabilities (n, C), each row's given all the others."""
+        return self._answers(X)[1]
+
+    def predict(self, X: Any) -> Any:
+        """The rows' labels, chosen together. Under a threshold, not always the likeliest."""
+        columns = self._answers(X)[0]
+        return self.classes_[columns]
+
+    def _answers(self, X: Any) -> tuple[Ints, Floats]:
         check_is_fitted(self)
         classifier, inputs = final_step(self.estimator_, X)
-        outputs = self._scorer.scores(classifier, inputs) | _features(inputs)
+        outputs = self._scorer.outputs(classifier, inputs, self._settings) | _features(inputs)
         count = len(outputs["scores"])
         window = _LARGEST_GROUP if self._settings.window == "auto" else self._settings.window
         groups = -(-count // window)
         settings = replace(self._settings, window=-(-count // groups))
         relabeler = Relabeler(range(len(self.classes_)), settings)
         if self._calibration is not None:
-            relabeler.calibrate(**self._calibration)
+            held_out = dict(self._calibration)
+            truths = held_out.pop("labels")
+            relabeler.calibrate_batch(relabeler.prepare(**held_out), truths)
         # Sorting by content hides the rows' order, which in a sorted table gives labels away.
         batch = relabeler.prepare(**outputs)
         _, first, twins = np.unique(batch.digests, return_index=True, return_inverse=True)
-        probabilities = np.empty((count, len(self.classes_)))
+        is_likeliest = np.full(count, not (settings.thresholds or settings.class_weights))
+        if batch.base_labels is not None:
+            is_likeliest &= batch.base_labels < 0
+        labels, probabilities = np.empty(count, np.int64), np.empty((count, len(self.classes_)))
         for rows in np.array_split(np.argsort(batch.digests, kind="stable"), groups):
             group = {name: values[rows] for name, values in outputs.items()}
             on_arrival = relabeler.push(**group).probabilities
-            probabilities[rows] = _settled(on_arrival, relabeler.flush())
-        return probabilities[first[twins]]  # Equal rows get equal answers.
-
-    def predict(self, X: Any) -> Any:
-        """The rows' labels, chosen together."""
-        columns = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[columns]
+            final = relabeler.flush()
+            labels[rows] = final.labels
+            probabilities[rows] = _settled(on_arrival, final, is_likeliest[rows])
+        return labels[first[twins]], probabilities[first[twins]]  # Equal rows get equal answers.
 
     @property
     def n_features_in_(self) -> int:
@@ -147,13 +155,15 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             raise InputError("CoClassifier supports neither multilabel nor max_age_seconds.")
         if len(self.classes_) < 2:
             raise InputError("y has only one class. CoClassifier needs at least two.")
-        if config.proportions is None or config.proportions == "auto":
-            return config
-        shares = Reader(self.classes_, config).proportions
-        return replace(config, proportions=dict(enumerate(np.asarray(shares).tolist())))
+        changes: dict[str, Any] = {}
+        for key in ("proportions", "thresholds", "class_weights"):
+            if isinstance(given := getattr(config, key), Mapping):
+                reader = Relabeler(self.classes_, config).reader  # It refuses wrong names.
+                changes[key] = dict(zip(reader.columns_of(given), given.values(), strict=True))
+        return replace(config, **changes)
 
     def _calibrate(self, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any] | None:
-        """`Relabeler.calibrate`'s arguments, from rows that their model was not fitted on."""
+        """The engine's input and the labels, for rows that their model was not fitted on."""
         random = check_random_state(self.random_state)
         is_frozen = isinstance(self.estimator, FrozenEstimator)
         share = 1.0 if is_frozen and self.holdout else self.holdout
@@ -172,19 +182,19 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rows = _safe_indexing(X, held_out)
         # A refitted transformer has other columns, so the features come from the final model.
         _, inputs = final_step(self.estimator_, rows)
-        outputs = self._scorer.scores(*final_step(model, rows)) | _features(inputs)
+        outputs = self._scorer.outputs(*final_step(model, rows), self._settings) | _features(inputs)
         columns = {name: column for column, name in enumerate(self.classes_)}
         return outputs | {"labels": [columns.get(name, -1) for name in y[held_out]]}
 
 
-def _settled(on_arrival: Floats, final: Finalized) -> Floats:
+def _settled(on_arrival: Floats, final: Finalized, is_likeliest: Bools) -> Floats:
     """Each final label has its confidence, and the others share the rest as they did on arrival."""
     chosen = np.arange(len(final)), np.array(final.labels)
     confidence = final.confidence.astype(np.float64)[:, None]
     others = on_arrival.astype(np.float64) + np.finfo(np.float64).tiny
     others[chosen] = 0
     others *= (1 - confidence) / others.sum(axis=1, keepdims=True)
-    probabilities = others.clip(0, confidence * (1 - 1e-9))
+    probabilities = others.clip(0, np.where(is_likeliest[:, None], confidence * (1 - 1e-9), 1))
     probabilities[chosen] = confidence[:, 0]
     return probabilities / probabilities.sum(axis=1, keepdims=True)
 

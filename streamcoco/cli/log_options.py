@@ -73,17 +73,34 @@ def _time_format(text: str) -> str:
     return text
 
 
+def _by_class(text: str, number: Callable[[str], float], example: str) -> dict[str, float]:
+    pairs = [pair.rpartition("=") for pair in _split(text)]
+    try:
+        numbers = {name.strip(): number(value) for name, _, value in pairs}
+    except ValueError:
+        numbers = {}
+    if not numbers or "" in numbers or len(numbers) < len(pairs):
+        raise ValueError(f"write each class once, as in {example}.")
+    return numbers
+
+
+def fraction(text: str) -> float:
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 def _proportions(text: str) -> dict[str, float] | str:
     if text in ("auto", "off"):
         return text
-    pairs = [pair.rpartition("=") for pair in _split(text)]
-    try:
-        shares = {name.strip(): float(share.removesuffix("%")) for name, _, share in pairs}
-    except ValueError:
-        shares = {}
-    if not shares or "" in shares or len(shares) < len(pairs):
-        raise ValueError("write each class once, as in cat=0.7,dog=0.3, or 'auto' or 'off'.")
-    return shares
+    example = "cat=0.7,dog=0.3, or 'auto' or 'off'"
+    return _by_class(text, lambda share: float(share.removesuffix("%")), example)
+
+
+def _thresholds(text: str) -> dict[str, float]:
+    return _by_class(text, fraction, "fraud=0.03")
+
+
+def _class_weights(text: str) -> dict[str, float]:
+    return _by_class(text, float, "urgent=5,spam=0.5")
 
 
 def _globs(flag: str, help: str) -> Callable[[Function], Function]:
@@ -116,6 +133,8 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--classes-file", type=PATH, metavar="FILE", help="Class names, one a line."),
     _globs("--top-labels", "Columns that name each row's top classes, in place of --scores."),
     _globs("--top-scores", "The scores of --top-labels, in the same order."),
+    _column("--base-label", "The model's own label, beside its scores.  [default: predicted]"),
+    click.option("--no-base-label", is_flag=True, help="Take the best score for that label."),
     _globs("--features", "Feature columns, or columns of lists.  [default: feature_*]"),
     _globs("--side-features", "Features of a second modality."),
     _column("--text", "Text to encode into features. Needs the text extra."),
@@ -140,6 +159,19 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         help="Expected class shares, or 'auto' or 'off'.  [default: auto]",
     ),
     _setting("multilabel", is_flag=True, help="A row may have several classes."),
+    _setting(
+        "thresholds",
+        type=_thresholds,
+        metavar="A=P,...",
+        help="With two classes or --multilabel, the probability from which a class is chosen.",
+    ),
+    _setting(
+        "class_weights",
+        type=_class_weights,
+        metavar="A=W,...",
+        help="What a miss of each class costs.  [default: 1]",
+    ),
+    _setting("zero_shot", is_flag=True, help="The model was prompted, not trained on such data."),
     _setting("window", type=_window, metavar="ROWS", help="Window size.  [default: auto]"),
     _setting(
         "max_age_seconds",
@@ -196,7 +228,12 @@ def read_log_options(flags: dict[str, Any], *other_inputs: Path | None) -> Log:
     elif settings.get("score_kind") == "label" and not flags["scores"]:
         raise InputError("--score-kind label takes --top-labels, without --top-scores.")
     if flags["top_labels"] and flags["scores"]:
-        raise InputError("Give either --scores, or --top-labels with --top-scores.")
+        raise InputError(
+            "Give either --scores, or --top-labels with --top-scores. Name a predicted label "
+            "beside all the scores with --base-label."
+        )
+    if flags["base_label"] and (flags["top_labels"] or flags["no_base_label"]):
+        raise InputError("--base-label cannot go with --top-labels or --no-base-label.")
     if flags["encoder"] and not flags["text"]:
         raise InputError("--encoder needs the column to encode. Name it with --text.")
     if flags["no_id"] and (flags["id"] or flags["links"]):

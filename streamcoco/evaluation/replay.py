@@ -114,7 +114,7 @@ def replay(
             share=feedback.share,
             delay=feedback.delay,
             seed=feedback.seed,
-            labels=sum(batcher.revealed for batcher in pipeline.batchers.values()),
+            labels=sum(batcher.feedback.revealed for batcher in pipeline.batchers.values()),
         ),
         classes=tally.recalls(pipeline.schema.classes),
         streams={name: counts.comparison() for name, counts in tally.streams.items()},

@@ -61,8 +61,11 @@ def are_named(rows: list[Any]) -> bool:
 
 def read_named(
     rows: list[Any], classes: Classes, config: Config, limit: float, digests: Digests
-) -> Floats:
-    """Scores (n, C), with those of the classes left out filled in, mixed into the digests."""
+) -> tuple[Floats, Ints | None]:
+    """Scores (n, C), with those of the classes left out filled in, mixed into the digests.
+
+    Also the labels that the model chose against these scores, if any, as `Batch` has them.
+    """
     require_room_for_scores(len(rows), len(classes))
     kind, multilabel = config.score_kind, config.multilabel
     add = None if multilabel else {"prob": np.add, "logit": np.logaddexp}.get(kind)
@@ -93,26 +96,22 @@ def read_named(
         values[row, columns], given[row, columns] = list(scores.values()), True
     check_and_absorb("scores", values, digests, limit)
     filled = _fill_left_out(values, given, kind, multilabel)
-    if kind == "prob" and not multilabel and not (config.thresholds or config.class_weights):
-        _require_answers_win(rows, filled, given, has_label_class)
-    return filled
+    if kind != "prob" or multilabel:
+        return filled, None
+    return filled, _losing_answers(rows, filled, given, has_label_class)
 
 
-def _require_answers_win(
+def _losing_answers(
     rows: list[Any], values: Floats, given: Bools, has_label_class: bool
-) -> None:
-    """A {label, score} is the model's answer. It must not lose to a class that was left out."""
+) -> Ints | None:
+    """A {label, score} is the model's answer, also where a class that was left out is likelier."""
+    chosen = np.full(len(rows), -1)
     for row in np.flatnonzero(~given[np.arange(len(rows)), values.argmax(axis=1)]).tolist():
         entry = _unbatched(rows[row])
-        best: Any = next(iter(entry), None) if is_collection(entry) else entry
-        if _is_record(best) and not (has_label_class and best is entry):
-            raise item_error(
-                "scores",
-                row,
-                f"answers {shown(best['label'])} with a score of only {shown(best['score'])}, so "
-                "another class would be taken for the model's answer. If the model has a "
-                "threshold, state it in thresholds. Otherwise send every class's probability.",
-            )
+        first = next(iter(entry), None) if is_collection(entry) else entry
+        if _is_record(first) and not (has_label_class and first is entry):
+            chosen[row] = np.where(given[row], values[row], -1).argmax()
+    return chosen if (chosen >= 0).any() else None
 
 
 def _fill_left_out(values: Floats, given: Bools, kind: str, multilabel: bool) -> Floats:

@@ -60,7 +60,7 @@ class Reader:
         An empty batch says nothing about widths, so its layout must not be held against a stream.
         """
         require_same_rows(scores=scores, features=features, side_features=side_features, ids=ids)
-        scores, digests = read_scores(scores, self._classes, self._config)
+        scores, digests, chosen = read_scores(scores, self._classes, self._config)
         count = len(scores)
         width = side_width = None
         tables = {
@@ -82,7 +82,8 @@ class Reader:
             if self._config.max_age_seconds is not None:
                 refuse_leaps(timestamps, self._config.max_age_seconds)
         if base_labels is not None:
-            base_labels = read_chosen(base_labels, count, self._classes, self._config.multilabel)
+            stated = read_chosen(base_labels, count, self._classes, self._config.multilabel)
+            chosen = stated if chosen is None else np.where(stated >= 0, stated, chosen)
         ids = None if ids is None else read_distinct_ids(ids, count)
         for field, names in tables.items():
             if names and count:
@@ -97,7 +98,7 @@ class Reader:
             links=links,
             timestamps=timestamps,
             digests=digests,
-            base_labels=base_labels,
+            base_labels=chosen,
         )
 
     def _features(self, field: str, features: Any, digests: Digests) -> tuple[Floats, Width]:

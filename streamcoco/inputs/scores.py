@@ -35,14 +35,17 @@ _SUM_SLACK = 0.01
 _ROUNDING_ERROR = 0.005  # Of each probability, at two decimals.
 
 
-def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, Digests]:
-    """Scores (n, C) in the form that `Batch` describes, and a digest of each row as it was sent."""
+def read_scores(
+    scores: Any, classes: Classes, config: Config
+) -> tuple[Floats, Digests, Ints | None]:
+    """`Batch`'s scores, a digest of each row as it was sent, and any base labels that they show."""
     kind, multilabel = config.score_kind, config.multilabel
     limit = _MAX_LOGIT if kind in ("logit", "logprob") and not multilabel else MAX_MAGNITUDE
     rows = rows_of("scores", scores)
     digests = np.zeros(len(rows), np.uint64)
     if len(rows) == 0:
-        return np.empty((0, len(classes)), np.float32), digests
+        return np.empty((0, len(classes)), np.float32), digests, None
+    chosen = None
     names = None if rows is scores else column_names(scores)
     if names and set(names) == {"label", "score"} and classes.column("label") == UNKNOWN:
         rows = [dict(zip(names, row, strict=True)) for row in list_of("scores", rows)]
@@ -55,7 +58,7 @@ def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, 
         values = as_logits(read_tokens(rows, classes, multilabel), multilabel)
         check_and_absorb("scores", values, digests)
     elif isinstance(rows, list) and are_named(rows):
-        values = read_named(rows, classes, config, limit, digests)
+        values, chosen = read_named(rows, classes, config, limit, digests)
     else:
         order = class_order("scores", names, classes)
         if kind == "logprob" and isinstance(rows, list):  # JSON writers turn -inf into null.
@@ -73,7 +76,7 @@ def read_scores(scores: Any, classes: Classes, config: Config) -> tuple[Floats, 
             values = _both_classes(values, kind, is_first)
         if values.shape[1] != len(classes):
             _refuse_width(values, len(classes))
-    return _standardise(values, kind, multilabel), digests
+    return _standardise(values, kind, multilabel), digests, chosen
 
 
 def _are_tokens(rows: list[Any]) -> bool:

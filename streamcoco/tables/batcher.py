@@ -5,10 +5,8 @@ were stored. Only `settle` sends a short batch.
 """
 
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterator
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -21,14 +19,9 @@ from streamcoco.tables.backlog import Backlog
 from streamcoco.tables.decode.items import Items
 from streamcoco.tables.decode.refusals import refused_rows
 from streamcoco.tables.decode.scores import objects
+from streamcoco.tables.feedback import FeedbackSource
 from streamcoco.tables.history import Fields, History, pick
 from streamcoco.tables.options import Feedback
-
-
-def labels_for_engine(truth: list[Any], engine: Relabeler) -> Any:
-    if not engine.config.multilabel:
-        return truth
-    return np.array([[name in labels for name in engine.classes] for labels in truth])
 
 
 class StreamBatcher:
@@ -44,22 +37,18 @@ class StreamBatcher:
     ) -> None:
         self.engine = engine
         self.history = History(engine.config.horizon)
-        self.revealed = 0
+        self.feedback = FeedbackSource(engine, feedback)
         self._backlog = backlog
         self._batch_size = batch_size
         self._finalize = finalize
-        self._feedback = feedback
         self._pairing = pairing
-        self._random = np.random.default_rng(feedback.seed)
         self._unsent: Items | None = None
-        self._sent = 0
         # The engine finalizes in order. Its window holds first the rows that were written early,
         # at a pause or by the previous run, and then those that wait.
         self._written_early = len(engine)
         self._waiting_ids: list[str] = []
         self._waiting_positions: list[int] = []
         self._waiting_repeats: dict[str, list[int]] = {}  # More positions, by id.
-        self._withheld: deque[tuple[int, str, Any]] = deque()  # Row of the stream, id and truth.
 
     def add(self, items: Items) -> None:
         if self._unsent:
@@ -88,8 +77,7 @@ class StreamBatcher:
     def _send(self, items: Items) -> None:
         for distinct in _without_repeats(items):
             self._push(distinct)
-        self._sent += len(items)
-        self._reveal_due()
+        self.feedback.advance(len(items))
 
     def _push(self, items: Items) -> None:
         keywords = items.keywords()
@@ -116,9 +104,9 @@ class StreamBatcher:
         )
         if not self.engine.config.multilabel:
             is_labelled = np.not_equal(items.truth, np.array(None)) & ~is_retry
+            is_labelled &= np.not_equal(fields["base_label"], np.array(None))
             self._pairing.add(items.truth[is_labelled], fields["base_label"][is_labelled])
-        if self._feedback.share:
-            self._withhold(result.ids, items)
+        self.feedback.offer(result.ids, items.truth)
         if self._finalize:
             self._await_finalized(result, items.positions, is_retry)
 
@@ -162,21 +150,6 @@ class StreamBatcher:
         order = np.argsort(positions)
         is_settled = np.ones(len(order), bool)
         self._backlog.fill(positions[order], **pick(fields, order), is_settled=is_settled)
-
-    def _withhold(self, ids: list[str], items: Items) -> None:
-        # One draw for every row, labelled or not, so that the choice never depends on a label.
-        for row in np.flatnonzero(self._random.random(len(items)) < self._feedback.share):
-            if items.truth[row] is not None:
-                self._withheld.append((self._sent + int(row), ids[row], items.truth[row]))
-
-    def _reveal_due(self) -> None:
-        due = {}
-        while self._withheld and self._withheld[0][0] + self._feedback.delay < self._sent:
-            _, name, truth = self._withheld.popleft()
-            due[name] = truth
-        if due:
-            labels = labels_for_engine(list(due.values()), self.engine)
-            self.revealed += self.engine.feedback(list(due), labels).matched
 
 
 def _without_repeats(items: Items) -> Iterator[Items]:

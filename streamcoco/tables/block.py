@@ -121,9 +121,9 @@ def whole_file() -> Iterator[None]:
 
 @dataclass(frozen=True, slots=True)
 class Live:
-    """How a pipe is read while someone waits for the answers."""
+    """How a pipe is read that may go quiet, or be stopped."""
 
-    max_wait: float  # Seconds that rows wait for more.
+    max_wait: float  # Seconds that rows wait for more. Infinite where nobody waits for them.
     stop: threading.Event = field(default_factory=threading.Event)  # Ends the input.
 
 

@@ -10,13 +10,13 @@ from streamcoco.errors import InputError
 from streamcoco.inputs.limits import MAX_EXPANDED_SCORES
 from streamcoco.inputs.pairing import Pairing
 from streamcoco.relabeler import Relabeler
-from streamcoco.tables.batcher import labels_for_engine
 from streamcoco.tables.block import Block
 from streamcoco.tables.decode.cells import as_names
 from streamcoco.tables.decode.columns import Header, count_recognized, listing
 from streamcoco.tables.decode.items import ItemReader, Items, Schema, by_stream
 from streamcoco.tables.decode.refusals import refused_rows
 from streamcoco.tables.decode.truth import read_truth
+from streamcoco.tables.feedback import labels_for_engine
 from streamcoco.tables.options import Log
 from streamcoco.tables.read.folders import list_files
 from streamcoco.tables.read.sources import read_blocks
@@ -49,7 +49,7 @@ class Calibration:
             items = reader.read(replace(block, table=table), block.lines)
             if reader.is_models_answer(block, label):
                 raise InputError(
-                    f"{self._path}: column {label!r} holds the model's own answers (--top-labels). "
+                    f"{self._path}: column {label!r} holds the model's own answers. "
                     "Name the true labels' column with --label."
                 )
             labelled = np.flatnonzero([label is not None for label in truth])
@@ -75,11 +75,11 @@ class Calibration:
             part = items.take(slice(start, start + step))
             labels = labels_for_engine(part.truth.tolist(), engine)
             try:
-                engine.calibrate(**part.keywords(), labels=labels)
+                engine.calibrate_batch(batch := engine.prepare(**part.keywords()), labels)
             except InputError as error:
                 raise InputError(next(refused_rows(error, part, engine))[1]) from None
             if not engine.config.multilabel:
-                best = engine.prepare(scores=part.keywords()["scores"]).scores.argmax(axis=1)
+                best = batch.scores.argmax(axis=1)
                 pairing.add(labels, (engine.classes[column] for column in best))
         if mix_up := pairing.mix_up():
             raise InputError(f"{self._path}: {mix_up} Check the order of --classes.")

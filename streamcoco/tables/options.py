@@ -25,6 +25,9 @@ SETTING_FLAGS = {
     "smoothness": "--smoothness",
     "proportions": "--proportions",
     "multilabel": "--multilabel",
+    "thresholds": "--thresholds",
+    "class_weights": "--class-weights",
+    "zero_shot": "--zero-shot",
 }
 
 
@@ -48,6 +51,8 @@ class Columns:
     scores: tuple[str, ...] = ()
     top_labels: tuple[str, ...] = ()
     top_scores: tuple[str, ...] = ()
+    base_label: str | None = None  # The label that the model itself chose, beside its scores.
+    no_base_label: bool = False
     features: tuple[str, ...] = ()
     side_features: tuple[str, ...] = ()
     text: str | None = None
@@ -81,6 +86,8 @@ class Feedback:
     share: float = 1.0
     delay: int = 0  # Later rows of the same stream that are answered first.
     seed: int = 0
+    review: bool = False  # The engine picks the rows, in place of chance.
+    watch: bool = False  # Note when the engine's own interval gives a verdict.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,12 +6,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from streamcoco.config import Config
+from streamcoco.config import MAX_HORIZON, Config
 from streamcoco.core.arrays import Ints
 from streamcoco.errors import InputError
 from streamcoco.inputs.pairing import Pairing
@@ -26,6 +26,7 @@ from streamcoco.tables.decode.columns import count_recognized, listing
 from streamcoco.tables.decode.items import ItemReader, Items, Objects, Schema, by_stream
 from streamcoco.tables.decode.refusals import in_flag_terms
 from streamcoco.tables.decode.scores import classes_in_rows, distinct_classes, names_its_classes
+from streamcoco.tables.feedback import fairness_notes
 from streamcoco.tables.options import Feedback, Log
 from streamcoco.tables.read.folders import is_pipe
 from streamcoco.tables.read.sources import Progress, read_blocks
@@ -68,14 +69,17 @@ class Pipeline:
         """`config` and `schema` come from a saved state."""
         self.batchers: dict[str, StreamBatcher] = {}
         self.config = config or make_config(log)
-        if feedback.delay + 2 * log.batch_size > self.config.horizon and not config:
-            self.config = make_config(log, horizon=feedback.delay + 2 * log.batch_size)
+        # Review may ask about a row some time after it came.
+        reach = (feedback.delay + 2 * log.batch_size) * (2 if feedback.review else 1)
+        if reach > self.config.horizon and not config:
+            self.config = make_config(log, horizon=min(reach, MAX_HORIZON))
         self.schema = schema or Schema(classes=list(log.classes))
         self.reader = ItemReader(
             log.columns, self.schema, self.config, classes_are_stated=bool(log.classes)
         )
         self.pairing = Pairing()
         self._log = log
+        self._has_labels = bool(feedback.share or log.calibration)
         self._files = files
         self._backlog = Backlog()
         self._calibration: Calibration | None = None
@@ -101,6 +105,8 @@ class Pipeline:
                 "the model is right only as often as chance. Check that each label is on its own "
                 "row, and the order of --classes."
             )
+        if self._has_labels:
+            notes += fairness_notes([batcher.engine.stats() for batcher in self.batchers.values()])
         return notes
 
     def adopt(self, name: str, engine: Relabeler) -> StreamBatcher:
@@ -177,11 +183,8 @@ class Pipeline:
                 f"{items.place(0)}: a run may have at most {MAX_STREAMS:,} streams. Check that "
                 "--stream names the right column, or split the input."
             )
-        config = self.config
-        if isinstance(config.proportions, dict):
-            config = replace(config, proportions=spell_shares(config.proportions, self.schema))
         try:
-            engine = Relabeler(self.schema.classes, config)
+            engine = Relabeler(self.schema.classes, _with_classes_spelled(self.config, self.schema))
         except InputError as error:
             classes = listing(self.schema.classes)
             raise InputError(f"{in_flag_terms(error)} The classes are {classes}.") from None
@@ -271,9 +274,15 @@ def make_config(log: Log, **more: int) -> Config:
         raise InputError(in_flag_terms(error)) from None
 
 
-def spell_shares(shares: dict[str, float], schema: Schema) -> dict[str, float]:
+def _with_classes_spelled(config: Config, schema: Schema) -> Config:
     names = ClassNames(schema.classes)
-    return {names.find(name) or name: share for name, share in shares.items()}
+    changes: dict[str, Any] = {}
+    for key in ("proportions", "thresholds", "class_weights"):
+        if isinstance(given := getattr(config, key), dict):
+            changes[key] = {names.find(name) or name: value for name, value in given.items()}
+            if len(changes[key]) < len(given):
+                raise InputError(f"{key} names a class twice.")
+    return replace(config, **changes)
 
 
 def _cut_at_deadlines(block: Block, start: int) -> Iterator[Block]:

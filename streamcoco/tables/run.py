@@ -1,5 +1,6 @@
 """One run of `streamcoco relabel`."""
 
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -60,7 +61,8 @@ def run(
 ) -> Summary:
     """Relabel the log. Unless this returns, the output file and the state stay as they were.
 
-    A live run is the exception. What it wrote cannot be taken back, so its state keeps up.
+    A live run is the exception. What it wrote cannot be taken back, so its state keeps up. A pipe
+    cannot be read again, so the rows that came before a failure or a signal are kept in any case.
     """
     log = options.log
     require_writable_format(options.output)
@@ -68,7 +70,9 @@ def run(
     own_files = (options.output, options.state, options.bad_rows, log.calibration, log.classes_file)
     files = list_files(log.inputs, own_files, note)
     options = replace(options, max_wait=_max_wait(options, files))
-    live = None if options.max_wait is None else Live(options.max_wait)
+    is_live, has_pipe = options.max_wait is not None, any(map(is_pipe, files))
+    to_file = not is_pipe(options.output)
+    live = Live(options.max_wait or math.inf) if is_live or (has_pipe and to_file) else None
     saved = state.StateFile(options.state) if options.state else None
     pipeline = _start(options, files)
     feedback = TruthColumn(log.columns.label, "--feedback", files) if options.feedback else None
@@ -76,7 +80,7 @@ def run(
     # The output takes its place first. Should the machine fail before the state does, running
     # the same command again gives the same output.
     with _stopped_by_signals(live), Staging() as staging, ExitStack() as stack:
-        is_uniform = live is not None or _has_one_schema(files)
+        is_uniform = is_live or _has_one_schema(files)
         file = staging.open(options.output)
         output = Output(file, options, multilabel=pipeline.config.multilabel, is_uniform=is_uniform)
         stack.enter_context(closing(output))
@@ -89,23 +93,29 @@ def run(
             keep_stream=options.keep_stream,
             set_aside=bad.add if bad else refuse,
         )
-        failure = tally.write_all(stack.enter_context(closing(parts)), output, saved)
-        if failure and not (tally.rows and any(map(is_pipe, files))):
+        stack.enter_context(closing(parts))
+        failure = tally.write_all(parts, output, saved if is_live else None)
+        is_cut_short = bool(live and live.stop.is_set() and to_file)
+        if failure and not (tally.rows and has_pipe):
             raise failure
         if bad and bad.count and not tally.rows:
             raise InputError(f"No row could be read. The first: {bad.first_error}")
-        if feedback and tally.rows and not (live or failure):
+        if feedback and tally.rows and not (is_live or failure or is_cut_short):
             feedback.require_found()
         output.finish()
-        if failure and not is_pipe(options.output):
+        if failure and to_file:
             raise InputError(
                 f"{failure} The rows before it are in {staging.divert(options.output)}."
             )
-        if saved and state_file:
+        if is_cut_short:
+            if tally.rows:
+                note(f"stopped. The rows so far are in {staging.divert(options.output)}.")
+            staging.abandon()
+        elif saved and state_file:
             saved.write(pipeline, state_file)
     if failure:
         raise failure
-    if live and feedback and tally.rows:
+    if is_live and feedback and tally.rows:
         feedback.require_found()
     for message in pipeline.notes() + (feedback.notes() if feedback else []):
         tally.note(message)
@@ -149,7 +159,7 @@ class _Tally:
 
 @contextmanager
 def _stopped_by_signals(live: Live | None) -> Iterator[None]:
-    """A signal ends a live run's input, and takes effect once the block has finished its work."""
+    """A signal ends the input from a pipe, and takes effect once the block has finished."""
     if live is None or threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -161,8 +171,9 @@ def _stopped_by_signals(live: Live | None) -> Iterator[None]:
         signal.signal(number, handlers[number])  # A second one does not wait.
 
     handlers: dict[int, Any] = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)}
-    for number in handlers:
-        signal.signal(number, stop)
+    for number, handler in handlers.items():
+        if handler != signal.SIG_IGN:  # As Ctrl-C is for a job in the background.
+            signal.signal(number, stop)
     try:
         yield
     finally:

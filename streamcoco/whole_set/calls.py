@@ -13,6 +13,7 @@ from streamcoco.core.cuts import solve
 from streamcoco.core.energy import Edges
 from streamcoco.core.fusion import ALPHA, BETA, random_walk
 from streamcoco.core.scaling import linearity
+from streamcoco.engine.costs import Costs
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
 from streamcoco.inputs.containers import column_names, rows_of
@@ -65,8 +66,9 @@ def coclassify(
         edges: (m, 2) row numbers of related items. They replace the nearest neighbours, and the
             features then weight them.
         ovo: (n, C(C-1)/2) one-vs-one margins, positive for a pair's first class.
-        config: `score_kind`, `neighbors`, `metric`, `smoothness`, `proportions` and `multilabel`
-            apply. The keys of `proportions` are column numbers, or names in column order.
+        config: `score_kind`, `neighbors`, `metric`, `smoothness`, `proportions`, `multilabel`,
+            `thresholds` and `class_weights` apply. Classes are named by their column's number or
+            header. `proportions` may also have other names, in column order.
 
     Returns:
         (n,) column numbers, or in multi-label mode (n, C) of 0 and 1.
@@ -79,12 +81,12 @@ def coclassify(
     reader = Reader(_classes(values.shape[1], column_names(scores), config), config)
     batch = reader.batch(scores=values, features=features, side_features=side_features, ovo=ovo)
     pairs = None if edges is None else read_pairs(edges, len(batch))
-    shares = reader.proportions
+    shares, tilt = reader.proportions, Costs(reader.classes, config).tilt
 
     if not config.multilabel:
-        gains = class_scores(batch.scores, config.score_kind, batch.ovo)
+        gains = class_scores(batch.scores, config.score_kind, batch.ovo) + tilt
         return _label(gains, _graph(batch, pairs, gains, config), shares, config)
-    margins = label_scores(batch.scores, config.score_kind, batch.ovo)
+    margins = label_scores(batch.scores, config.score_kind, batch.ovo) + tilt
     graph = _graph(batch, pairs, margins, config)
     columns = []
     for column, margin in enumerate(margins.T):
@@ -122,16 +124,17 @@ def fuse(ova: Any, ovo: Any, alpha: float = ALPHA, beta: float = BETA) -> Floats
 
 
 def _classes(width: int, headers: list[Any] | None, config: Config) -> list[Any]:
-    """Names for the columns, by which `config.proportions` can be matched to them."""
+    """Names for the columns, by which the config's classes can be matched to them."""
     numbers = list(range(width if config.multilabel else max(width, 2)))
+    texts = [str(header).removeprefix("score_") for header in headers or ()]
     if not isinstance(config.proportions, Mapping):
-        return numbers
+        costly = set(map(str, config.thresholds or config.class_weights or ()))
+        return texts if costly and costly <= set(texts) and len(texts) == len(numbers) else numbers
     names = list(config.proportions)
     if len(names) != len(numbers):
         raise InputError(
             f"proportions has {len(names)} shares for {len(numbers)} classes. Give one for each."
         )
-    texts = [str(header).removeprefix("score_") for header in headers or ()]
     for candidates in (texts, numbers):
         if set(map(str, candidates)) == set(map(str, names)):
             return candidates

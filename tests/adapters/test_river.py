@@ -166,3 +166,27 @@ def test_sample_weights_reach_a_classifier_as_they_would_without_the_wrapper(cla
         rows = [(x, y, {"w": 1.0 + y}) for x, y in datasets.Phishing().take(30)]
         evaluate.progressive_val_score(rows, model, metrics.Accuracy())
     assert wrapped.classifier.predict_proba_one(rows[0][0]) == alone.predict_proba_one(rows[0][0])
+
+
+class Wary(linear_model.LogisticRegression):
+    def predict_one(self, x):
+        return self.predict_proba_one(x)[True] >= 0.2
+
+
+@pytest.mark.parametrize(
+    ("kind", "costs"),
+    [
+        (Wary, {}),
+        (linear_model.LogisticRegression, {"thresholds": {True: 0.2}}),
+        (linear_model.LogisticRegression, {"class_weights": {True: 4, "yet to come": 2}}),
+    ],
+)
+def test_the_classifiers_own_rule_and_stated_costs_give_the_base_label(kind, costs):
+    classifier = preprocessing.StandardScaler() | kind()
+    model, chances = RelabeledClassifier(classifier, Config(shadow=True, **costs)), []
+    for x, y in datasets.Phishing().take(150):
+        chances.append(classifier.predict_proba_one(x)[True])
+        assert model.predict_one(x) is (chances[-1] >= 0.2)
+        assert model.predict_proba_one(x)[True] == pytest.approx(chances[-1], abs=1e-6)
+        model.learn_one(x, y)
+    assert any(0.2 < chance < 0.5 for chance in chances)

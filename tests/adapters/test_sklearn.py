@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris
-from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -19,12 +18,13 @@ from sklearn.model_selection import (
     GridSearchCV,
     KFold,
     PredefinedSplit,
+    TunedThresholdClassifierCV,
     train_test_split,
 )
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -54,13 +54,15 @@ def test_scikit_learns_estimator_checks(estimator, check):
         LinearSVC(),
         SVC(kernel="linear"),
         OneVsOneClassifier(LinearSVC()),
-        make_pipeline(PCA(20, random_state=0), LogisticRegression()),
+        make_pipeline(MaxAbsScaler(), LogisticRegression()),
     ],
     ids=lambda model: type(model).__name__,
 )
 def test_accuracy_rises_on_digits(model):
-    alone = clone(model).fit(X_TRAIN, Y_TRAIN).score(X_TEST, Y_TEST)
-    assert CoClassifier(model).fit(X_TRAIN, Y_TRAIN).score(X_TEST, Y_TEST) > alone + 0.01
+    split = train_test_split(PIXELS / 16, DIGITS, train_size=30, stratify=DIGITS, random_state=1)
+    train, test = split[::2], (0.6 * split[1], split[3])  # The later images are fainter.
+    alone = clone(model).fit(*train).score(*test)
+    assert CoClassifier(model).fit(*train).score(*test) > alone + 0.01
 
 
 def test_predict_keeps_no_state_and_ignores_the_order_of_rows():
@@ -167,15 +169,47 @@ def test_scores_that_do_not_explain_the_predictions_are_refused():
 
 
 @pytest.mark.parametrize(
-    ("inner", "threshold"), [(LogisticRegression(), 0.15), (LinearSVC(), -0.6)]
+    "model",
+    [
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.15),
+        FixedThresholdClassifier(LinearSVC(), threshold=-0.6),
+        TunedThresholdClassifierCV(LogisticRegression(), cv=3),
+    ],
 )
-def test_a_models_own_threshold_is_kept(inner, threshold):
-    model = FixedThresholdClassifier(inner, threshold=threshold).fit(X_TRAIN, Y_TRAIN == 8)
+def test_a_models_own_threshold_is_kept(model):
+    model = clone(model).fit(X_TRAIN, Y_TRAIN == 8)
     shadow = CoClassifier(model, config=Config(shadow=True)).fit(X_TRAIN, Y_TRAIN == 8)
     np.testing.assert_array_equal(shadow.predict(X_TEST), model.predict(X_TEST))
+    if hasattr(model, "predict_proba"):
+        expected = model.predict_proba(X_TEST)
+        np.testing.assert_allclose(shadow.predict_proba(X_TEST), expected, atol=1e-6)
     labels = CoClassifier(model).fit(X_TRAIN, Y_TRAIN == 8).predict(X_TEST)
     recalls = [found[Y_TEST == 8].mean() for found in (labels, model.predict(X_TEST))]
     assert recalls[0] >= recalls[1] - 0.03
+
+
+@pytest.mark.parametrize(
+    ("inner", "labels"),
+    [
+        (SVC(), Y_TRAIN),
+        (FixedThresholdClassifier(LogisticRegression(), threshold=0.02), Y_TRAIN == 8),
+    ],
+    ids=["by votes", "flags most rows"],
+)
+def test_shadow_mode_gives_what_the_model_predicts(inner, labels):
+    model = CoClassifier(inner, config=Config(shadow=True)).fit(X_TRAIN, labels)
+    np.testing.assert_array_equal(model.predict(X_TEST), model.estimator_.predict(X_TEST))
+
+
+@pytest.mark.parametrize("costs", [{"thresholds": {"eight": 0.2}}, {"class_weights": {"eight": 4}}])
+def test_costs_name_their_classes(costs):
+    names = np.where(Y_TRAIN == 8, "eight", "other")
+    model = CoClassifier(LogisticRegression(), config=Config(shadow=True, **costs))
+    chances = model.fit(X_TRAIN, names).estimator_.predict_proba(X_TEST)[:, 0]
+    assert ((chances >= 0.2) & (chances < 0.5)).any()
+    np.testing.assert_array_equal(model.predict(X_TEST) == "eight", chances >= 0.2)
+    with pytest.raises(InputError, match=f"{next(iter(costs))}: 'eight' is not one of"):
+        model.fit(X_TRAIN, Y_TRAIN == 8)
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])

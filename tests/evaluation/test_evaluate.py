@@ -38,7 +38,8 @@ def figures(log):
 
 @pytest.mark.parametrize("kind", ["on_arrival", "finalized"])
 def test_figures_equal_a_count_of_the_engines_answers(figures, kind):
-    given = np.array([a for a, _ in engine_answers(STREAM, on_arrival=kind == "on_arrival")])
+    pairs = engine_answers(STREAM, on_arrival=kind == "on_arrival", eager=False)
+    given = np.array([label for label, _ in pairs])
     right, was_right = given == TRUTH, BASE == TRUTH
     result = figures[kind]
     assert (result["base_accuracy"], result["accuracy"]) == (was_right.mean(), right.mean())

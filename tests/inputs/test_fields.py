@@ -226,10 +226,13 @@ def test_a_column_of_labels_or_ids_and_other_letter_cases():
     assert READER.ids(np.array([[7], [8]])) == ("7", "8")
 
 
-@pytest.mark.parametrize("marks", [[[1, -1, 0]], np.int8([[1, -1, 0]]), [[1, None, 0]], [[1, 0]]])
+@pytest.mark.parametrize("marks", [[[1, -1, 0]], np.int8([[1, -1, 0]]), [[1, None, 0]]])
 def test_partial_marks_are_never_taken_for_no_labels(marks):
+    reader = Reader(["a", "b", "c"], Config(multilabel=True))
+    assert reader.truths(marks, 1).tolist() == [[1, -1, 0]]
+    assert reader.truths([{"c": False, "a": True}], 1).tolist() == [[1, -1, 0]]
     with pytest.raises(InputError, match="labels: item 0"):
-        Reader(["a", "b", "c"], Config(multilabel=True)).truths(marks, 1)
+        reader.truths([[1, 0]], 1)
 
 
 def test_times_in_iso_8601():

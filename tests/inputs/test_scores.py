@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcoco import Config, InputError
+from streamcoco import Config, InputError, Relabeler
 from streamcoco.inputs import Reader
 
 PETS = ["cat", "dog", "fox"]
@@ -170,6 +170,9 @@ def test_the_shapes_that_models_answer_in(scores):
 
 
 def test_the_models_answer_never_loses_to_a_class_left_out():
-    with pytest.raises(InputError, match=r"item 1 answers 'fraud'.*threshold"):
-        read([{"label": "fraud", "score": p} for p in (0.9, 0.35)], ["fine", "fraud"])
+    answers = [{"label": "fraud", "score": p} for p in (0.9, 0.35, 0.2)]
+    relabeler = Relabeler(["fine", "fraud"], Config(shadow=True))
+    result = relabeler.push(answers, base_labels=[None, None, "fine"])
+    assert result.labels == result.base_labels == ["fraud", "fraud", "fine"]
+    np.testing.assert_allclose(result.probabilities[:, 1], [0.9, 0.35, 0.2], rtol=1e-6)
     assert read([{"fraud": 0.35}], ["fine", "fraud"]).argmax() == 0

@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from streamcoco import Config, Relabeler
 from streamcoco.cli import main
 
 COMMAND = [sys.executable, "-m", "streamcoco"]
+# Without it the engine leaves a short log as it is, and equal answers would prove nothing.
+EAGER = "--zero-shot"
 
 
 def ids_for(count):
@@ -71,7 +74,7 @@ def refusal(*arguments):
 
 def relabel(source, *flags, suffix=".jsonl"):
     target = source.parent / f"relabeled{suffix}"
-    succeed("relabel", source, "-o", target, *flags)
+    succeed("relabel", source, "-o", target, EAGER, *flags)
     return load(target)
 
 
@@ -79,16 +82,18 @@ def answers(rows):
     return [(row["streamcoco_label"], float(row["streamcoco_confidence"])) for row in rows]
 
 
-def engine_answers(stream, config=None, *, on_arrival=False, engine=None, **inputs):
+def engine_answers(stream, config=None, *, on_arrival=False, engine=None, eager=True, **inputs):
     """What `answers` should give. `inputs` add to, or replace, the stream's own."""
-    engine = Relabeler(stream.classes, config or Config()) if engine is None else engine
+    config = replace(config or Config(), zero_shot=eager)
+    engine = Relabeler(stream.classes, config) if engine is None else engine
     inputs = {"scores": stream.scores, "features": stream.features.astype(np.float64)} | inputs
     results = [
         engine.push(**{name: values[start : start + 256] for name, values in inputs.items()})
         for start in range(0, len(stream), 256)
     ]
+    assert len(stream) < 100 or any(result.changed.any() for result in results)
     if on_arrival:
-        parts = [(result.labels, result.probabilities.max(axis=1)) for result in results]
+        parts = [(result.labels, result.confidence) for result in results]
     else:
         finalized = [*(result.finalized for result in results), engine.flush()]
         parts = [(part.labels, part.confidence) for part in finalized]

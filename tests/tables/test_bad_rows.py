@@ -9,7 +9,17 @@ import pytest
 
 from streamcoco.tables import state
 from tests.support.data import blobs
-from tests.tables.logs import answers, ids_for, invoke, load, refusal, relabel, save, table_of
+from tests.tables.logs import (
+    EAGER,
+    answers,
+    ids_for,
+    invoke,
+    load,
+    refusal,
+    relabel,
+    save,
+    table_of,
+)
 
 TABLE = table_of(blobs(300))
 GOOD = {"id": "x", "score_c0": 1, "score_c1": 0, "score_c2": 0}
@@ -74,7 +84,7 @@ def test_from_a_pipe_to_a_file_the_earlier_rows_go_beside_it(tmp_path):
     text = with_lines(log := tmp_path / "log.csv", {300: "too,few"})
     expected = answers(relabel(log))
     message = refusal(
-        "relabel", piped(log, lambda pipe: pipe.write(text)), "-o", tmp_path / "o.csv"
+        "relabel", piped(log, lambda pipe: pipe.write(text)), "-o", tmp_path / "o.csv", EAGER
     )
     assert "partial-1-o.csv" in message
     assert answers(load(tmp_path / "partial-1-o.csv")) == expected

@@ -172,15 +172,15 @@ def test_a_missing_time_is_named(tmp_path, suffix):
 
 def test_calibration(tmp_path, monkeypatch):
     held, live = STREAM[:100], STREAM[100:]
-    engine = Relabeler(STREAM.classes)
+    engine = Relabeler(STREAM.classes, Config(zero_shot=True))
     engine.calibrate(scores=held.scores, features=held.features.astype(float), labels=held.labels)
-    taught, calibrate = [], Relabeler.calibrate
+    taught, calibrate = [], Relabeler.calibrate_batch
 
-    def watched(engine, **rows):
-        taught.append(rows["labels"])
-        return calibrate(engine, **rows)
+    def watched(engine, batch, labels):
+        taught.append(labels)
+        return calibrate(engine, batch, labels)
 
-    monkeypatch.setattr(Relabeler, "calibrate", watched)
+    monkeypatch.setattr(Relabeler, "calibrate_batch", watched)
     calibration = save(table_of(held), tmp_path / "held.parquet")
     rows = relabel(save(table_of(live), tmp_path / "log.csv"), "--calibration", calibration)
     assert answers(rows) == engine_answers(live, engine=engine)

@@ -14,6 +14,7 @@ from streamcoco.tables.read import lines
 from streamcoco.tables.read import parquet as parquet_reader
 from tests.support.data import blobs
 from tests.tables.logs import (
+    EAGER,
     answers,
     engine_answers,
     load,
@@ -72,7 +73,7 @@ def test_a_folder_is_one_log_in_natural_order(tmp_path, expected, target):
     save(table[333:].append_column("late", [["x"] * 367]), folder / "part-11.jsonl")
     (folder / "_SUCCESS").touch()
     for _ in range(2):  # The second run must not read the first one's output.
-        succeed("relabel", folder, "-o", folder / f"out{target}", "--window", 300)
+        succeed("relabel", folder, "-o", folder / f"out{target}", "--window", 300, EAGER)
         rows = load(folder / f"out{target}")
         assert answers(rows) == expected
         assert (rows[0]["late"] or None, rows[-1]["late"]) == (None, "x")
@@ -92,7 +93,7 @@ def test_gzip_in_and_out(tmp_path, expected, suffix):
     plain = save(table_of(STREAM), tmp_path / f"log{suffix}")
     packed, target = tmp_path / f"log{suffix}.gz", tmp_path / f"out{suffix}.gz"
     packed.write_bytes(gzip.compress(plain.read_bytes()))
-    succeed("relabel", packed, "-o", target, "--window", 300)
+    succeed("relabel", packed, "-o", target, "--window", 300, EAGER)
     plain.write_bytes(gzip.decompress(target.read_bytes()))
     assert answers(load(plain)) == expected
     packed.write_bytes(packed.read_bytes()[:-200])

@@ -8,7 +8,7 @@ import pytest
 
 from streamcoco import Config
 from streamcoco.text import TextEncoder
-from tests.support.data import blobs
+from tests.support.data import blobs, digits
 from tests.tables.logs import answers, engine_answers, refusal, relabel, save, succeed, table_of
 
 STREAM = blobs(250)
@@ -94,12 +94,11 @@ def test_a_winners_score_is_not_the_second_classs(tmp_path):
 @pytest.mark.parametrize(
     ("text", "flags", "part"),
     [
-        ("a,p\nok,0.9\nfraud,0.35\n", "--top-labels=a --top-scores=p", "line 3"),
         ("a,p\nno,-0.1\nyes,-0.6\n", "--top-labels=a --top-scores=p --score-kind=logit", "logprob"),
         ("score\n" + "0.3\n0.8\n" * 100, "--classes=a,b --score-kind=logit", "probabilities"),
         ("0.25,0.75\n0.5,0.5\n", "--scores=* --classes=a,b", "header"),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_scores_that_cannot_be_what_the_flags_say(tmp_path, text, flags, part):
     assert part in refusal("relabel", written(tmp_path, text), *flags.split())
@@ -125,12 +124,13 @@ def test_an_id_saved_as_a_float_is_the_same_id(tmp_path):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_bare_labels(tmp_path, suffix):
-    said = [STREAM.classes[column] for column in STREAM.scores.argmax(axis=1)]
+    stream = digits()[:700]
+    said = [stream.classes[column] for column in stream.scores.argmax(axis=1)]
     typed = [f"{name.upper()}." if row % 9 == 0 else name for row, name in enumerate(said)]
     log = save(
-        pa.table({"said": typed, "embedding": STREAM.features.tolist()}), tmp_path / f"l{suffix}"
+        pa.table({"said": typed, "embedding": stream.features.tolist()}), tmp_path / f"l{suffix}"
     )
-    expected = engine_answers(STREAM, Config(score_kind="label"), scores=said)
+    expected = engine_answers(stream, Config(score_kind="label"), scores=said)
     assert answers(relabel(log, "--top-labels", "said")) == expected
 
 

@@ -5,7 +5,6 @@ import os
 import pty
 import signal
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -13,8 +12,10 @@ import pytest
 from tests.support.data import blobs
 from tests.tables.logs import (
     COMMAND,
+    EAGER,
     answers,
     engine_answers,
+    ids_for,
     load,
     refusal,
     relabel,
@@ -44,7 +45,7 @@ def log(tmp_path):
 @pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
 def test_standard_input_to_standard_output(tmp_path, suffix):
     path = save(table_of(STREAM), tmp_path / f"log{suffix}")
-    with started("-", "--max-wait", 60) as process:
+    with started("-", "--max-wait", 60, EAGER) as process:
         output, errors = process.communicate(gzip.compress(path.read_bytes()))
     assert (process.returncode, errors) == (0, b"")
     path.write_bytes(output)
@@ -65,7 +66,8 @@ def test_a_live_pipe_is_answered_before_it_ends(log, flags):
         assert process.stderr.read().decode().startswith("Error: standard input, line 4: ")
 
 
-def test_a_closed_pipe_is_quiet_and_saves_no_state(log, tmp_path):
+def test_a_closed_pipe_is_quiet_and_saves_no_state(log, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     with started(log, "--state", tmp_path / "state") as process:
         process.stdout.readline()
         process.stdout.close()
@@ -74,19 +76,20 @@ def test_a_closed_pipe_is_quiet_and_saves_no_state(log, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_changes_no_file(log, tmp_path, number):
+def test_a_pipe_to_a_file_that_is_stopped_keeps_its_rows_beside_the_file(log, tmp_path, number):
     relabel(log, "--state", tmp_path / "state", "--no-id")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     flags = ["-o", tmp_path / "relabeled.jsonl", "--state", tmp_path / "state", "--no-id"]
-    header, _, body = log.read_bytes().partition(b"\n")
     with started("-", *flags) as process:
-        process.stdin.write(header + b"\n")
-        while not any(path.stat().st_size for path in tmp_path.glob(".*.partial")):
-            process.stdin.write(body)
-            time.sleep(0.05)
+        process.stdin.write(log.read_bytes())  # Far more than a pipe holds, so reading has begun.
         process.send_signal(number)
         assert process.wait(120) != 0
-        assert b"Traceback" not in process.stderr.read()
+        errors = process.stderr.read()
+    assert b"partial-1-relabeled.jsonl" in errors
+    assert b"Traceback" not in errors
+    partial = tmp_path / "partial-1-relabeled.jsonl"
+    assert [row["id"] for row in load(partial)] == ids_for(len(STREAM))
+    partial.unlink()
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -52,7 +52,11 @@ def test_a_stream_gets_the_same_labels_when_taken_alone(quiet_log, tmp_path):
     together = relabel(quiet_log, "--stream", "tenant")
     apart = []
     for name in ("busy", "quiet"):
-        log = Log(inputs=(Path(quiet_log),), columns=Columns(stream="tenant"))
+        log = Log(
+            inputs=(Path(quiet_log),),
+            columns=Columns(stream="tenant"),
+            settings={"zero_shot": True},
+        )
         output = tmp_path / f"{name}.jsonl"
         run(RelabelOptions(log=log, output=output, keep_stream=name.__eq__, position_column="at"))
         apart += load(output)

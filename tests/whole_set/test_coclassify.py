@@ -197,3 +197,10 @@ def test_memory_does_not_grow_with_the_square_of_the_items():
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         coclassify([0.2, 0.7], **arguments)
+
+
+@pytest.mark.parametrize("costs", [{"thresholds": {"fraud": 0.1}}, {"class_weights": {1: 9}}])
+def test_stated_costs_move_the_decision(costs):
+    scores = pd.DataFrame({"score_fine": [0.95, 0.85, 0.4], "score_fraud": [0.05, 0.15, 0.6]})
+    scores = scores if "thresholds" in costs else scores.to_numpy()
+    assert coclassify(scores, config=Config(**costs)).tolist() == [0, 1, 1]

@@ -104,11 +104,11 @@ def without_wrappers(cells: pa.Array) -> pa.Array:
 def as_objects(cells: pa.Array) -> list[Any]:
     """Python values, with text parsed where it is a JSON or Python literal, and no null fields."""
     if is_text(cells.type):
-        return [_parse(text) for text in as_names(without_wrappers(as_text(cells)))]
+        return [parse_literal(text) for text in as_names(without_wrappers(as_text(cells)))]
     return [_without_nulls(value) for value in as_values(cells)]
 
 
-def _parse(text: str | None) -> Any:
+def parse_literal(text: str | None) -> Any:
     try:
         return _without_nulls(json.loads(text)) if text else None
     except (ValueError, RecursionError):

@@ -11,6 +11,10 @@ from streamcoco.tables.options import ADDED_COLUMNS, Columns
 
 _DEFAULT_SCORES = ("score_*", "scores", "score")
 _DEFAULT_FEATURES = ("feature_*", "features", "embedding")
+_DEFAULT_BASE_LABELS = (
+    *("base_label", "predicted_label", "predicted_class", "predicted"),
+    *("prediction", "pred", "y_pred"),
+)
 _INDEX_COLUMNS = ("", "unnamed:_0", "_index_level_0_")  # What pandas leaves, folded.
 
 
@@ -22,6 +26,7 @@ class Roles:
     scores: dict[str, str]  # Each column, with the class that its name suggests.
     top_labels: list[str]
     top_scores: list[str]
+    base_label: str | None  # Unless a flag names it, its values have to show that it is one.
     features: list[str]
     side_features: list[str]
     text: str | None
@@ -107,6 +112,7 @@ class Header:
         timestamp = single(columns.timestamp, "--timestamp")
         text = single(columns.text, "--text")
         stream = single(columns.stream, "--stream")
+        base_label = single(columns.base_label, "--base-label")
         for reserved in (columns.label, "label", "id", *ADDED_COLUMNS, *_INDEX_COLUMNS):
             self._taken.update(self._folded.get(fold(reserved), []))
 
@@ -124,7 +130,10 @@ class Header:
             fix = "Name them with --scores, or a predicted label and its score with --top-labels."
             raise self.lacks("score_<class> columns", fix)
         features = self._select(columns.features, "--features") or self._first_of(_DEFAULT_FEATURES)
+        if not (base_label or columns.no_base_label or top_labels):
+            base_label = next(iter(self._first_of(_DEFAULT_BASE_LABELS)), None)
         return Roles(
+            base_label=base_label,
             id=id_column,
             scores=_without_header_case(scores, columns.scores or _DEFAULT_SCORES),
             top_labels=_in_order(top_labels, columns.top_labels),

@@ -13,6 +13,7 @@ from streamcoco.core.arrays import Floats, Ints
 from streamcoco.errors import InputError
 from streamcoco.inputs.spelling import fold
 from streamcoco.tables.block import Block, Origin, place
+from streamcoco.tables.decode.base_labels import BaseLabelColumn
 from streamcoco.tables.decode.cells import as_ids, as_name_lists, as_names, as_objects, plain_id
 from streamcoco.tables.decode.checks import ScoreChecks, require_header
 from streamcoco.tables.decode.columns import Header, Roles, listing
@@ -40,6 +41,7 @@ class Items:
     positions: Ints  # In the whole input.
     origins: Objects
     lines: Ints
+    base_labels: Objects  # None where the log does not say what the model chose.
     truth: Objects  # None where it is unknown or was not asked for.
 
     def __len__(self) -> int:
@@ -47,9 +49,7 @@ class Items:
 
     def take(self, rows: slice | Ints) -> "Items":
         arguments = {name: values[rows] for name, values in self.arguments.items()}
-        return Items(
-            arguments, self.positions[rows], self.origins[rows], self.lines[rows], self.truth[rows]
-        )
+        return Items(arguments, *(column[rows] for column in self._others()))
 
     @staticmethod
     def join(parts: Sequence["Items"]) -> "Items":
@@ -57,14 +57,22 @@ class Items:
             name: np.concatenate([part.arguments[name] for part in parts])
             for name in parts[0].arguments
         }
-        rest = ((part.positions, part.origins, part.lines, part.truth) for part in parts)
+        rest = (part._others() for part in parts)
         return Items(arguments, *map(np.concatenate, zip(*rest, strict=True)))
 
+    def _others(self) -> tuple[NDArray[Any], ...]:
+        return self.positions, self.origins, self.lines, self.base_labels, self.truth
+
     def keywords(self) -> dict[str, Any]:
-        return {
+        keywords = {
             name: values.tolist() if values.dtype == object else values
             for name, values in self.arguments.items()
         }
+        if (chosen := self.base_labels.tolist()).count(None) < len(chosen):
+            is_multilabel = any(isinstance(label, list) for label in chosen)
+            unstated: Any = {} if is_multilabel else None
+            keywords["base_labels"] = [unstated if label is None else label for label in chosen]
+        return keywords
 
     def place(self, row: int) -> str:
         return place(self.origins[row], self.lines[row])
@@ -90,6 +98,7 @@ class ItemReader:
         self.findings: list[str] = []  # How the log is read, where that is not plain from it.
         self._classes_are_stated = classes_are_stated
         self._checks = ScoreChecks(columns, config)
+        self._base_labels = BaseLabelColumn(columns, config, self.findings.append)
         self._has_links = False
         self._latest: tuple[Origin, list[str], Roles] | None = None
         self._is_category: dict[str, bool] = {}
@@ -111,7 +120,9 @@ class ItemReader:
 
     def is_models_answer(self, block: Block, column: str) -> bool:
         latest = self._latest
-        return latest is not None and latest[0] is block.origin and column in latest[2].top_labels
+        if latest is None or latest[0] is not block.origin:
+            return False
+        return column in (*latest[2].top_labels, latest[2].base_label)
 
     def notes(self) -> list[str]:
         """What the user may not have meant."""
@@ -176,7 +187,8 @@ class ItemReader:
         self._require_same_shapes(block, arguments)
         self._checks.check(block, roles, schema.classes, scores)
         origins = np.full(len(block), block.origin, dtype=object)
-        return Items(arguments, positions, origins, block.lines, np.full(len(block), None))
+        chosen = self._base_labels.read(block, roles.base_label, schema.classes)
+        return Items(arguments, positions, origins, block.lines, chosen, np.full(len(block), None))
 
     def _encode(self, texts: list[str | None]) -> Floats:
         encoder = _encoder(self.columns.encoder)

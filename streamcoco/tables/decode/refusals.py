@@ -9,12 +9,13 @@ from streamcoco.tables.decode.items import Items
 from streamcoco.tables.options import SETTING_FLAGS
 
 _SETTING_NAMES = re.compile(
-    r"^(window|neighbors|smoothness|proportions)\b|\b(score_kind|max_age_seconds|multilabel)\b"
+    r"^(window|neighbors|smoothness|proportions|thresholds)\b"
+    r"|\b(score_kind|max_age_seconds|multilabel|class_weights|(?<=Use )thresholds)\b(=True)?"
 )
 
 
 def in_flag_terms(error: InputError) -> str:
-    message = _SETTING_NAMES.sub(lambda found: SETTING_FLAGS[found[0]], str(error))
+    message = _SETTING_NAMES.sub(lambda found: SETTING_FLAGS[found[1] or found[2]], str(error))
     return message if error.item is None else message.replace(f"item {error.item}", "the row", 1)
 
 

@@ -1,30 +1,35 @@
 """A column of true labels."""
 
+import re
 from collections import Counter
 from collections.abc import Sized
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamcoco.config import shown
 from streamcoco.errors import InputError
-from streamcoco.inputs.spelling import ClassNames, free_key
+from streamcoco.inputs.spelling import ClassNames, free_key, is_missing
 from streamcoco.tables.block import Block
-from streamcoco.tables.decode.cells import as_name_lists, as_names, split_names
+from streamcoco.tables.decode.cells import as_name_lists, as_names, parse_literal, split_names
 from streamcoco.tables.decode.columns import Header, listing
 from streamcoco.tables.decode.items import ItemReader, Objects
 from streamcoco.tables.decode.scores import objects
 
 _MAX_STRANGERS = 1000
+_MARKS = {"1": True, "0": False, "-1": None}
+_MAY_BE_PARTIAL = re.compile(r":|-1|null|none|nan|<na>", re.IGNORECASE)
+
+Marks = dict[str, bool]  # A multi-label truth that leaves some classes open.
 
 
 def read_truth(block: Block, column: str, reader: ItemReader) -> Objects:
-    """Each row's true label, spelled as its class is, or None."""
+    """Each row's true label, spelled as its class is, or None. Multi-label: a list, or `Marks`."""
     names = ClassNames(reader.schema.classes)
     cells = block.column(column)
     if reader.config.multilabel:
-        rows = enumerate(as_name_lists(cells))
-        return objects([_label_set(block, row, column, texts, names) for row, texts in rows])
+        return _read_label_sets(block, column, names)
     if pa.types.is_nested(cells.type) and cells.null_count < len(cells):
         row = cells.is_valid().index(True).as_py()
         raise block.error(row, column, "this is not one label. For lists, pass --multilabel.")
@@ -33,18 +38,53 @@ def read_truth(block: Block, column: str, reader: ItemReader) -> Objects:
     return objects([labels[text] for text in texts])
 
 
+def _read_label_sets(block: Block, column: str, names: ClassNames) -> Objects:
+    cells = block.column(column)
+    texts = as_names(cells)
+    entries = {
+        text: parse_literal(text) for text in set(texts) if text and _MAY_BE_PARTIAL.search(text)
+    }
+    has_mappings = any(isinstance(entry, dict) for entry in entries.values())
+    if has_mappings or pa.types.is_struct(cells.type) or pa.types.is_map(cells.type):
+        entries["{}"] = {}  # Elsewhere it is an empty set.
+    truths: list[Any] = []
+    for row, (text, members) in enumerate(zip(texts, as_name_lists(cells), strict=True)):
+        pairs = _partial_marks(text, entries[text], names) if text and text in entries else None
+        if pairs is None:
+            truths.append(_label_set(block, row, column, members, names))
+            continue
+        marks: Marks = {}
+        for name, mark in pairs:
+            if not is_missing(str(mark)) and free_key(str(mark)) not in _MARKS:
+                problem = f"{shown(name)} has {shown(mark)}. Give true or false."
+                raise block.error(row, column, problem)
+            if (is_on := _MARKS.get(free_key(str(mark)))) is not None:
+                marks[names.label(str(name)) or str(name)] = is_on
+        truths.append(marks or None)
+    return objects(truths)
+
+
+def _partial_marks(text: str, entry: Any, names: ClassNames) -> list[tuple[Any, Any]] | None:
+    """Classes with their marks, from a mapping, or from a mark or a gap for each class."""
+    if isinstance(entry, dict):
+        return list(entry.items())
+    marks = re.split(r"[\s,;|]+", text.strip("[]() "))
+    are_marks = all(is_missing(mark) or free_key(mark) in _MARKS for mark in marks)
+    if are_marks and len(marks) == len(names.classes) and not all(map(names.find, marks)):
+        return list(zip(names.classes, marks, strict=True))
+    return None
+
+
 def _label_set(
     block: Block, row: int, column: str, texts: list[str] | None, names: ClassNames
 ) -> list[str] | None:
     labels = [label for text in texts or () if (label := names.label(text))]
     marks = [free_key(text) for text in texts or ()]
     are_names = len(set(labels).intersection(names.classes)) == len(marks)
-    if len(marks) == len(names.classes) and not are_names and set(marks) <= {"0", "1", "-1"}:
+    if len(marks) == len(names.classes) and not are_names and set(marks) <= {"0", "1"}:
         if len(marks) == 2 and names.find("0") and names.find("1"):
             problem = "with the classes 0 and 1, marks cannot be told from names. List the names."
             raise block.error(row, column, problem)
-        if "-1" in marks:
-            raise block.error(row, column, "a mark is -1. Give 1 or 0 for every class.")
         return [name for name, mark in zip(names.classes, marks, strict=True) if mark == "1"]
     return list(dict.fromkeys(labels)) if labels or texts == [] else None
 
@@ -74,12 +114,12 @@ class TruthColumn:
         if reader.is_models_answer(block, column):
             raise InputError(
                 f"{block.origin.name}: column {column!r} holds the model's own answers "
-                f"(--top-labels). Name the true labels' column with {self._flag}."
+                f"(--top-labels or --base-label). Name the true labels with {self._flag}."
             )
         truth = read_truth(block, column, reader)
         self._classes = reader.schema.classes
         labels = [label for label in truth if label is not None]
-        is_multilabel = bool(labels) and isinstance(labels[0], list)
+        is_multilabel = reader.config.multilabel
         if is_multilabel:
             labels = [name for label in labels for name in label]
         classes = set(self._classes)

@@ -1,5 +1,6 @@
 """Files that appear whole and together, or not at all."""
 
+import io
 import os
 import secrets
 import shutil
@@ -27,11 +28,16 @@ class Staging:
     def __init__(self) -> None:
         self._staged: list[tuple[BinaryIO, Path, Path]] = []
         self._direct: list[BinaryIO] = []
+        self._is_abandoned = False
 
     def open(self, path: Path, *, private: bool = False) -> BinaryIO:
         """A `private` file is for its owner only. Another keeps the mode that it had."""
         if path == STANDARD_STREAM:
-            return sys.stdout.buffer
+            if not isinstance(sys.stdout.buffer, io.RawIOBase):
+                return sys.stdout.buffer
+            # Under PYTHONUNBUFFERED it is a raw file, which may write only a part of its data.
+            self._direct.append(open(sys.stdout.fileno(), "wb", closefd=False))  # noqa: SIM115
+            return self._direct[-1]
         if is_pipe(path):
             self._direct.append(path.open("wb"))
             return self._direct[-1]
@@ -59,12 +65,16 @@ class Staging:
         draft.replace(other)
         return other
 
+    def abandon(self) -> None:
+        """Leave every target as it was, though the block succeeds."""
+        self._is_abandoned = True
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_details: object) -> None:
         try:
-            if kind is None:
+            if kind is None and not self._is_abandoned:
                 self._commit()
         finally:
             for file in self._direct + [file for file, _, _ in self._staged]:
