@@ -131,7 +131,7 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             group = {name: values[rows] for name, values in outputs.items()}
             on_arrival = relabeler.push(**group).probabilities
             final = relabeler.flush()
-            labels[rows] = final.labels
+            labels[rows] = np.array(final.labels)
             probabilities[rows] = _settled(on_arrival, final, is_likeliest[rows])
         return labels[first[twins]], probabilities[first[twins]]  # Equal rows get equal answers.
 

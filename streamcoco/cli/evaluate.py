@@ -9,6 +9,7 @@ from streamcoco.cli.log_options import (
     PATH,
     BriefCommand,
     brief_errors,
+    fraction,
     log_options,
     read_log_options,
 )
@@ -17,7 +18,7 @@ from streamcoco.tables.options import STANDARD_STREAM, Feedback
 
 
 def _share(text: str) -> float:
-    share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    share = fraction(text)
     if not 0 <= share <= 1:
         raise ValueError("give a share from 0 to 1, or a percentage such as 5%.")
     return share
@@ -45,6 +46,7 @@ def _share(text: str) -> float:
     help="Later rows that are answered before a label comes.",
     show_default=True,
 )
+@click.option("--review", is_flag=True, help="Let the engine choose the rows that get feedback.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Picks the feedback.")
 @click.option("--show", metavar="COLUMN", help="A column to quote in the report's examples.")
 @log_options
@@ -54,6 +56,7 @@ def evaluate(
     labels: Path | None,
     feedback_share: float,
     feedback_delay: int,
+    review: bool,
     seed: int,
     show: str | None,
     **flags: Any,
@@ -65,9 +68,10 @@ def evaluate(
     """
     with brief_errors():
         log = read_log_options(flags, labels)
-        if feedback_delay and not feedback_share:
-            raise InputError("--feedback-delay needs some feedback. Set --feedback-share too.")
-        feedback = Feedback(share=feedback_share, delay=feedback_delay, seed=seed)
+        if (feedback_delay or review) and not feedback_share:
+            flag = "--review" if review else "--feedback-delay"
+            raise InputError(f"{flag} needs some feedback. Set --feedback-share too.")
+        feedback = Feedback(share=feedback_share, delay=feedback_delay, seed=seed, review=review)
         from streamcoco.evaluation.run import run
         from streamcoco.evaluation.text import render_text
         from streamcoco.tables.progress import progress_bar

@@ -3,29 +3,27 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import TypeVar
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from streamcoco.evaluation.figures import ClassRecall, Period
+from streamcoco.evaluation.figures import ClassResult, Period
 from streamcoco.evaluation.wording import points
 
 T = TypeVar("T")
 
 # Blue and orange can be told apart with every common kind of colour blindness.
 _BETTER, _WORSE, _MODEL, _INK = "#1f66b3", "#c8570f", "#7b8491", "#39424e"
-_WIDTH_INCHES = 9.2
+_WIDTH_INCHES = {"wide": 9.2, "narrow": 3.5}  # The page shows the one that fits the screen.
 
 
-def _as_svg(draw: Callable[[T], Figure]) -> Callable[[T], str]:
-    @wraps(draw)
-    def render(data: T) -> str:
+def _as_svg(draw: Callable[[T, float], Figure]) -> Callable[[T], dict[str, str]]:
+    def render(data: T, size: str) -> str:
         style = {
             "svg.fonttype": "none",
-            "svg.hashsalt": "streamcoco",  # The same figures give the same bytes.
+            "svg.hashsalt": size,  # The same figures give the same bytes.
             "text.parse_math": False,  # A class may be named $5.
             "font.size": 10,
             "axes.axisbelow": True,
@@ -39,15 +37,15 @@ def _as_svg(draw: Callable[[T], Figure]) -> Callable[[T], str]:
         with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
             metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            draw(data).savefig(svg, format="svg", metadata=metadata)
+            draw(data, _WIDTH_INCHES[size]).savefig(svg, format="svg", metadata=metadata)
         return svg.getvalue()[svg.getvalue().index("<svg") :]
 
-    return render
+    return lambda data: {size: render(data, size) for size in _WIDTH_INCHES}
 
 
 @_as_svg
-def accuracy_over_time(periods: Sequence[Period]) -> Figure:
-    figure = Figure(figsize=(_WIDTH_INCHES, 3.2), layout="constrained")
+def accuracy_over_time(periods: Sequence[Period], width: float) -> Figure:
+    figure = Figure(figsize=(width, 3.2), layout="constrained")
     axes = figure.subplots()
     rows = [(period.first_row + period.last_row) / 2 for period in periods]
     before = [period.base_accuracy for period in periods]
@@ -60,27 +58,27 @@ def accuracy_over_time(periods: Sequence[Period]) -> Figure:
     axes.set(xlabel="row of the log", xlim=(0, periods[-1].last_row))
     low, high = axes.get_ylim()
     axes.set_ylim(max(low - 0.02, -0.01), min(high + 0.02, 1.01))
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(int(width), integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(axis="y")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
+    figure.legend(loc="outside upper left", ncols=2, frameon=False, borderpad=0, columnspacing=1)
     return figure
 
 
 @_as_svg
-def change_by_class(classes: Sequence[ClassRecall]) -> Figure:
-    figure = Figure(figsize=(_WIDTH_INCHES, 0.8 + 0.27 * len(classes)), layout="constrained")
+def change_by_class(classes: Sequence[ClassResult], width: float) -> Figure:
+    figure = Figure(figsize=(width, 0.8 + 0.27 * len(classes)), layout="constrained")
     axes = figure.subplots()
     changes = [100 * entry.change for entry in classes]
     colors = [_BETTER if change >= 0 else _WORSE for change in changes]
     bars = axes.barh(range(len(classes)), changes, height=0.68, color=colors)
     axes.bar_label(bars, [points(entry.change) for entry in classes], padding=4, fontsize=9)
-    axes.set_yticks(range(len(classes)), [_short(entry.name) for entry in classes])
-    margin = 0.08 * max(max(changes) - min(changes), *map(abs, changes), 1)
+    axes.set_yticks(range(len(classes)), [_short(entry.name, int(4 * width)) for entry in classes])
+    margin = 1.2 / width * max(max(changes) - min(changes), *map(abs, changes), 1)
     axes.set(
-        xlabel="change in recall, points",
+        xlabel="change in recall",
         xlim=(min(*changes, 0) - margin, max(*changes, 0) + margin),
         ylim=(len(classes) - 0.4, -0.6),
     )
@@ -91,6 +89,6 @@ def change_by_class(classes: Sequence[ClassRecall]) -> Figure:
     return figure
 
 
-def _short(name: str) -> str:
+def _short(name: str, length: int) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
-    return name if len(name) <= 32 else name[:31] + "…"
+    return name if len(name) <= length else name[: length - 1] + "…"

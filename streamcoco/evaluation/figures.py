@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from streamcoco.engine.quality.interval import gain_interval
-
 Verdict = Literal["gain", "no_gain", "worse", "too_few_labels", "unsound_log"]
 
 FEWEST_LABELS = 30
@@ -16,7 +14,10 @@ FEWEST_ROWS = 500
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Comparison:
-    """The model's labels and streamcoco's on the same rows. Shares are None without rows."""
+    """The model's labels and streamcoco's on the same rows. Shares are None without rows.
+
+    With stated costs, the accuracies and the gain weigh each row by what an error on it costs.
+    """
 
     labelled: int
     fixed: int
@@ -26,22 +27,8 @@ class Comparison:
     gain: float | None = None
     gain_low: float | None = None  # The 95% confidence interval of `gain`.
     gain_high: float | None = None
-
-
-def compare(labelled: int, base_correct: int, fixed: int, broken: int) -> Comparison:
-    if not labelled:
-        return Comparison(labelled=0, fixed=0, broken=0)
-    low, high = gain_interval(fixed, broken, labelled)
-    return Comparison(
-        labelled=labelled,
-        fixed=fixed,
-        broken=broken,
-        base_accuracy=base_correct / labelled,
-        accuracy=(base_correct + fixed - broken) / labelled,
-        gain=(fixed - broken) / labelled,
-        gain_low=low,
-        gain_high=high,
-    )
+    base_cost: float | None = None  # Of a row on average, where costs are stated.
+    cost: float | None = None
 
 
 def judge(comparison: Comparison, changed: int, rows: int) -> Verdict:
@@ -58,15 +45,35 @@ def judge(comparison: Comparison, changed: int, rows: int) -> Verdict:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ClassRecall:
+class ClassResult:
     name: str
-    labelled: int
+    labelled: int  # Rows that truly have the class.
     base_recall: float | None
     recall: float | None
+    base_precision: float | None
+    precision: float | None
+    base_flag_rate: float | None  # The share of the labelled rows that were given the class.
+    flag_rate: float | None
 
     @property
     def change(self) -> float:
         return (self.recall or 0) - (self.base_recall or 0)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class F1:
+    base_micro: float | None
+    micro: float | None
+    base_macro: float | None
+    macro: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LabelsNeeded:
+    """About how many random labels give a verdict, if the gain is as large as it was measured."""
+
+    in_a_log: int | None
+    in_a_stream: int | None  # Its interval holds at every look, and so is wider.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,8 +95,8 @@ class Example:
     row: int
     id: str | None
     text: str | None
-    true_label: str | list[str]
-    base_label: str | list[str]
+    true_label: str | list[str] | dict[str, bool]
+    base_label: str | list[str] | None
     label: str | list[str]
 
 
@@ -98,21 +105,29 @@ class FeedbackGiven:
     share: float
     delay: int
     seed: int
+    review: bool
     labels: int  # That reached the engine before the log ended.
+    verdict_after: int | None  # Labels until its own interval left 0, where there is one stream.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Figures:
     version: int = 1
     verdict: Verdict
+    lost_recall: list[str]  # Classes whose recall clearly fell, on arrival.
     rows: int  # Without repeats.
     changed: int
     multilabel: bool
     batch_size: int
+    thresholds: dict[str, float] | None
+    class_weights: dict[str, float] | None
     on_arrival: Comparison
     finalized: Comparison | None  # None with feedback, which finalized labels have seen.
+    finalized_lost_recall: list[str]
     feedback: FeedbackGiven
-    classes: list[ClassRecall]
+    labels_needed: LabelsNeeded
+    classes: list[ClassResult]
+    f1: F1 | None  # For multi-label logs.
     streams: dict[str, Comparison]  # Empty without a stream column.
     over_time: list[Period]
     examples: list[Example]

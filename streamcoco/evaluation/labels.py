@@ -74,10 +74,21 @@ class LabelFile:
                     continue
                 if not name:
                     raise block.error(row, id_column, "the id is missing. Fill it in.")
-                self._corrected += labels.get((stream, name), label) != label
-                labels[stream, name] = label
+                labels[stream, name] = self._merged(
+                    labels.get((stream, name), label), label, reader
+                )
         self._column.require_found()
         return labels
+
+    def _merged(self, earlier: Any, label: Any, reader: ItemReader) -> Any:
+        """A partial label replaces only the marks that it has."""
+        if not isinstance(label, dict):
+            self._corrected += earlier != label
+            return label
+        if isinstance(earlier, list):
+            earlier = dict.fromkeys(reader.schema.classes, False) | dict.fromkeys(earlier, True)
+        self._corrected += any(earlier.get(name, mark) != mark for name, mark in label.items())
+        return earlier | label
 
     def require_found(self) -> None:
         if self._labels and len(self._unused) == len(self._labels):

@@ -1,7 +1,7 @@
 """An honest replay: each row is scored on the answer given before its label was known."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -49,9 +49,13 @@ class _Scoring:
                 whole = as_text(block.column(column))
                 text = compute.utf8_slice_codeunits(whole, 0, _QUOTED_CHARACTERS)
         label_type = pa.list_(pa.string()) if self.multilabel else pa.string()
+        labels = [] if truth is None else truth.tolist()
+        marks = [list(label.values()) if isinstance(label, dict) else None for label in labels]
+        names = [list(label) if isinstance(label, dict) else label for label in labels]
         return pa.table(
             {
-                "truth": pa.array([] if truth is None else truth.tolist(), label_type),
+                "truth": pa.array(names, label_type),
+                "marks": pa.array(marks, pa.list_(pa.bool_())),  # Of a partial label's names.
                 "id": blank if id_column is None else as_text(block.column(id_column)),
                 "stream": blank if streams is None else pa.array(streams, pa.string()),
                 "text": text,
@@ -73,15 +77,16 @@ def replay(
     files = list_files(log.inputs, others, notes.append)
     # With feedback, a finalized label may have seen its own truth.
     finalize = not feedback.share
-    pipeline = Pipeline(log, files, finalize=finalize, feedback=feedback)
+    pipeline = Pipeline(log, files, finalize=finalize, feedback=replace(feedback, watch=True))
     flag = "--label, or give their file with --labels"
     source = LabelFile(labels, log) if labels else TruthColumn(log.columns.label, flag, files)
-    tally = Tally()
+    tally: Tally | None = None
     multilabel = pipeline.config.multilabel
     for answered in pipeline.run(_Scoring(source, show, multilabel), progress=progress):
         assert isinstance(answered, Answered)
+        tally = tally or Tally(pipeline.schema.classes, pipeline.stream_config())
         tally.add(answered)
-    if not tally.rows:
+    if tally is None or not tally.rows:
         raise InputError(f"{', '.join(map(str, log.inputs))}: the log has no rows.")
     source.require_found()
 
@@ -94,7 +99,7 @@ def replay(
     examples = tally.examples()
     if show and examples and not any(example.text for example in examples):
         notes.append(f"no example has a value in {show!r}. Check --show.")
-    on_arrival = tally.on_arrival.comparison()
+    on_arrival = tally.comparison(tally.on_arrival)
     mix_up = pipeline.pairing.mix_up()
     doubts = tally.fairness.doubts(on_arrival, tally.changed)
     if mix_up:
@@ -102,22 +107,32 @@ def replay(
     if on_arrival.labelled >= FEWEST_ROWS and on_arrival.base_accuracy == 1:
         notes.append("every label equals the model's. Check that --label names the true ones.")
     notes += [doubt for doubt in doubts if doubt not in notes]
+    config, (classes, f1) = pipeline.stream_config(), tally.classes.results()
+    sources = [batcher.feedback for batcher in pipeline.batchers.values()]
     return Figures(
         verdict="unsound_log" if doubts else judge(on_arrival, tally.changed, tally.rows),
+        lost_recall=tally.classes.lost_recall(),
         rows=tally.rows,
         changed=tally.changed,
         multilabel=multilabel,
         batch_size=log.batch_size,
+        thresholds=dict(config.thresholds or {}) or None,
+        class_weights=dict(config.class_weights or {}) or None,
         on_arrival=on_arrival,
-        finalized=tally.finalized.comparison() if finalize else None,
+        finalized=tally.comparison(tally.finalized) if finalize else None,
+        finalized_lost_recall=tally.finalized_classes.lost_recall() if finalize else [],
         feedback=FeedbackGiven(
             share=feedback.share,
             delay=feedback.delay,
             seed=feedback.seed,
-            labels=sum(batcher.feedback.revealed for batcher in pipeline.batchers.values()),
+            review=feedback.review,
+            labels=sum(source.revealed for source in sources),
+            verdict_after=sources[0].verdict_after if len(sources) == 1 else None,
         ),
-        classes=tally.recalls(pipeline.schema.classes),
-        streams={name: counts.comparison() for name, counts in tally.streams.items()},
+        labels_needed=tally.labels_needed(),
+        classes=classes,
+        f1=f1 if multilabel else None,
+        streams={name: tally.comparison(counts) for name, counts in tally.streams.items()},
         over_time=tally.timeline.periods(),
         examples=examples,
         notes=notes,

@@ -1,6 +1,7 @@
 """The figures as one HTML page that loads nothing else."""
 
 from importlib.resources import files
+from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
@@ -19,7 +20,7 @@ def render_report(figures: Figures, inputs: list[str]) -> str:
         points=wording.points,
         interval=wording.interval,
         commas="{:,}".format,
-        label=lambda label: label if isinstance(label, str) else ", ".join(label) or "(none)",
+        label=_label,
     )
     classes = [entry for entry in figures.classes if entry.labelled]
     most_moved = sorted(classes, key=lambda entry: -abs(entry.change) * entry.labelled)[:_MOST_BARS]
@@ -30,12 +31,20 @@ def render_report(figures: Figures, inputs: list[str]) -> str:
         figures=figures,
         result=figures.on_arrival,
         source=inputs[0] if len(inputs) == 1 else f"{inputs[0]} and {len(inputs) - 1} more",
-        headline=wording.HEADLINES[figures.verdict],
+        headline=wording.headline(figures),
+        measure=wording.measure(figures),
+        labels_needed=wording.labels_needed(figures),
         reason=wording.reason(figures),
         setting=wording.setting(figures),
         kinds=wording.answer_kinds(figures),
-        classes=classes,
+        classes=[c for c in figures.classes if c.labelled or c.base_flag_rate or c.flag_rate],
         bar_count=len(bars),
         time_chart=charts.accuracy_over_time(periods) if periods else None,
         class_chart=charts.change_by_class(bars) if bars else None,
     )
+
+
+def _label(label: Any) -> str:
+    if isinstance(label, dict):
+        label = [name if mark else f"not {name}" for name, mark in label.items()]
+    return label if isinstance(label, str) else ", ".join(label or ()) or "(none)"

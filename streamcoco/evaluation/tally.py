@@ -2,34 +2,22 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from streamcoco.config import Config
+from streamcoco.core.labeling import Labels
+from streamcoco.engine.policy import Policy
+from streamcoco.evaluation.counts import ClassCounts, Counts, Outcomes, terms_of
 from streamcoco.evaluation.fairness import Fairness
-from streamcoco.evaluation.figures import ClassRecall, Comparison, Example, Period, compare
+from streamcoco.evaluation.figures import Comparison, Example, LabelsNeeded, Period
 from streamcoco.tables.backlog import Answered
+from streamcoco.tables.feedback import marks_of
 
 _MOST_PERIODS = 40
 _FEWEST_PER_PERIOD = 50
 _EXAMPLES_PER_OUTCOME = {"fixed": 8, "broken": 8, "still_wrong": 4}
-
-
-@dataclass(slots=True)
-class Counts:
-    labelled: int = 0
-    base_correct: int = 0
-    fixed: int = 0
-    broken: int = 0
-
-    def add(self, base_is_right: bool, is_right: bool) -> None:
-        self.labelled += 1
-        self.base_correct += base_is_right
-        self.fixed += is_right and not base_is_right
-        self.broken += base_is_right and not is_right
-
-    def comparison(self) -> Comparison:
-        return compare(self.labelled, self.base_correct, self.fixed, self.broken)
 
 
 class Timeline:
@@ -37,14 +25,14 @@ class Timeline:
 
     def __init__(self) -> None:
         self._size = _FEWEST_PER_PERIOD
-        self._periods: list[list[int]] = []  # First row, last row, labelled, base right, right.
+        self._periods: list[list[Any]] = []  # First row, last row, labelled, and the three sums.
 
-    def add(self, row: int, base_is_right: bool, is_right: bool) -> None:
+    def add(self, row: int, stake: float, base_loss: float, loss: float) -> None:
         periods = self._periods
         if len(periods) == _MOST_PERIODS and periods[-1][2] == self._size:
             periods[:] = map(_merge, periods[::2], periods[1::2])
             self._size *= 2
-        latest = [row, row, 1, base_is_right, is_right]
+        latest = [row, row, 1, stake, base_loss, loss]
         if periods and periods[-1][2] < self._size:
             periods[-1] = _merge(periods[-1], latest)
         else:
@@ -59,31 +47,39 @@ class Timeline:
                 first_row=first,
                 last_row=last,
                 labelled=count,
-                base_accuracy=base_right / count,
-                accuracy=right / count,
+                base_accuracy=(stakes - base_losses) / stakes,
+                accuracy=(stakes - losses) / stakes,
             )
-            for first, last, count, base_right, right in periods
+            for first, last, count, stakes, base_losses, losses in periods
         ]
 
 
-def _merge(earlier: list[int], later: list[int]) -> list[int]:
+def _merge(earlier: list[Any], later: list[Any]) -> list[Any]:
     return [earlier[0], later[1], *(a + b for a, b in zip(earlier[2:], later[2:], strict=True))]
 
 
 class Tally:
-    """Takes blocks with the columns `truth`, `id`, `stream` and `text`."""
+    """Takes blocks with the columns `truth`, `marks`, `id`, `stream` and `text`."""
 
-    def __init__(self) -> None:
+    def __init__(self, classes: list[str], config: Config) -> None:
         self.rows = self.changed = self.repeats = 0
-        self.on_arrival = Counts()
-        self.finalized = Counts()
+        self.on_arrival = self.finalized = Counts()
+        self.classes, self.finalized_classes = ClassCounts(classes), ClassCounts(classes)
         self.streams: defaultdict[str, Counts] = defaultdict(Counts)
         self.timeline = Timeline()
         self.fairness = Fairness()
-        self._classes: defaultdict[str, Counts] = defaultdict(Counts)
+        self._columns = {name: column for column, name in enumerate(classes)}
+        policy = Policy(tuple(classes), config)
+        self._labeling, self._costs = policy.labeling, policy.costs
         self._examples: defaultdict[str, list[Example]] = defaultdict(list)
         self._outcomes: Counter[str] = Counter()
         self._random = random.Random(0)
+
+    def comparison(self, counts: Counts) -> Comparison:
+        return counts.comparison(self._costs.largest, self._costs.is_stated)
+
+    def labels_needed(self) -> LabelsNeeded:
+        return self.on_arrival.labels_needed(self._costs.largest)
 
     def add(self, answered: Answered) -> None:
         answers = answered.answers
@@ -92,38 +88,63 @@ class Tally:
         self.repeats += int((~is_new).sum())
         self.changed += int((answers["first_label"] != answers["base_label"])[is_new].sum())
         self.fairness.add_rows(map(_members, answers["base_label"][is_new]))
-        counts = is_new & answered.table["truth"].is_valid().to_numpy()
-        for facts, position, base, first, final in zip(
-            answered.table.filter(counts).to_pylist(),
-            answered.positions[counts].tolist(),
-            answers["base_label"][counts],
-            answers["first_label"][counts],
-            answers["label"][counts],
-            strict=True,
-        ):
-            truth = _members(facts["truth"])
-            before, after = _members(base), _members(first)
-            rights = before == truth, after == truth
-            self.on_arrival.add(*rights)
-            self.finalized.add(rights[0], _members(final) == truth)
-            self.timeline.add(position + 1, *rights)
-            self.fairness.add_label(facts["stream"], truth, before, before != after)
-            if facts["stream"] is not None:
-                self.streams[facts["stream"]].add(*rights)
-            for name in truth:
-                self._classes[name].add(name in before, name in after)
-            if before != after:
+        rows = np.flatnonzero(is_new & answered.table["truth"].is_valid().to_numpy())
+        if len(rows):
+            self._add_labelled(answered.take(rows))
+
+    def _add_labelled(self, answered: Answered) -> None:
+        answers, facts = answered.answers, answered.table.to_pylist()
+        truths = [_truth(row) for row in facts]
+        true = self._coded(truths)
+        coded = [self._coded(answers[key]) for key in ("base_label", "first_label", "label")]
+        if self._labeling.multilabel:
+            coded = [marks > 0 for marks in coded]
+            has_answer = np.array([self._columns.keys() >= _members(each) for each in truths])
+        else:
+            has_answer = true >= 0
+        before, first, final = (self._score(labels, true, has_answer) for labels in coded)
+        stakes = self._costs.stakes(true)
+        terms = terms_of(before, first, stakes)
+        self.on_arrival = self.on_arrival.plus(terms)
+        self.finalized = self.finalized.plus(terms_of(before, final, stakes))
+        self.classes.add(true, coded[0], coded[1])
+        self.finalized_classes.add(true, coded[0], coded[2])
+
+        is_changed = (~self._labeling.same(coded[0], coded[1])).tolist()
+        amounts = np.column_stack((stakes, before.losses, first.losses)).tolist()
+        by_stream = defaultdict(list)
+        for row, position in enumerate(answered.positions.tolist()):
+            stream, base = facts[row]["stream"], answers["base_label"][row]
+            self.timeline.add(position + 1, *amounts[row])
+            self.fairness.add_label(stream, _members(truths[row]), _members(base), is_changed[row])
+            if stream is not None:
+                by_stream[stream].append(row)
+            if is_changed[row] and not (before.right[row] and first.right[row]):
+                wrong: Any = "broken" if before.right[row] else "still_wrong"
                 self._offer(
                     Example(
-                        outcome="fixed" if rights[1] else "broken" if rights[0] else "still_wrong",
+                        outcome="fixed" if first.right[row] else wrong,
                         row=position + 1,
-                        id=facts["id"],
-                        text=facts["text"],
-                        true_label=facts["truth"],
+                        id=facts[row]["id"],
+                        text=facts[row]["text"],
+                        true_label=truths[row],
                         base_label=base,
-                        label=first,
+                        label=answers["first_label"][row],
                     )
                 )
+        for stream, rows in by_stream.items():
+            self.streams[stream] = self.streams[stream].plus(terms[rows])
+
+    def _coded(self, labels: Any) -> Labels:
+        if self._labeling.multilabel:
+            return marks_of(labels, list(self._columns))
+        return np.array([self._columns.get(label, -1) for label in labels])
+
+    def _score(self, answers: Labels, truths: Labels, has_answer: np.ndarray) -> Outcomes:
+        """A row with a class that the model lacks has no right answer."""
+        right = self._labeling.is_right(answers, truths) & has_answer
+        is_stated = self._costs.is_stated
+        return Outcomes(right, self._costs.losses(answers, truths) if is_stated else 1.0 - right)
 
     def _offer(self, example: Example) -> None:
         """Reservoir sampling: each change is as likely to be shown as any other of its outcome."""
@@ -141,15 +162,13 @@ class Tally:
             for example in sorted(self._examples[outcome], key=lambda example: example.row)
         ]
 
-    def recalls(self, classes: Sequence[str]) -> list[ClassRecall]:
-        comparisons = {name: self._classes[name].comparison() for name in classes}
-        return [
-            ClassRecall(
-                name=name, labelled=c.labelled, base_recall=c.base_accuracy, recall=c.accuracy
-            )
-            for name, c in comparisons.items()
-        ]
+
+def _truth(facts: dict[str, Any]) -> Any:
+    marks = facts["marks"]
+    return facts["truth"] if marks is None else dict(zip(facts["truth"], marks, strict=True))
 
 
 def _members(label: Any) -> frozenset[str]:
+    if isinstance(label, dict):
+        return frozenset(name for name, mark in label.items() if mark)
     return frozenset(label if isinstance(label, list) else [label])

@@ -1,8 +1,10 @@
 """The sentences and number formats that the terminal and the report share."""
 
+from streamcoco.engine.quality.accuracy import ROLLING_SAMPLES
 from streamcoco.evaluation.figures import FEWEST_LABELS, FEWEST_ROWS, Comparison, Figures, judge
 
-HEADLINES = {
+_MOST_NAMED = 3  # In the headline. The reason names all.
+_HEADLINES = {
     "gain": "streamcoco helps",
     "no_gain": "No gain",
     "worse": "streamcoco makes it worse",
@@ -25,20 +27,81 @@ def interval(comparison: Comparison) -> str:
     return f"{points(comparison.gain_low)} to {points(comparison.gain_high)}"
 
 
+def printable(name: str) -> str:
+    """A name cannot move the cursor or break the line."""
+    return (name if name.isprintable() else repr(name))[:40] or '""'
+
+
+def measure(figures: Figures) -> str:
+    return "Cost-weighted accuracy" if figures.thresholds or figures.class_weights else "Accuracy"
+
+
+def headline(figures: Figures) -> str:
+    lost = figures.lost_recall
+    if figures.verdict == "gain" and lost:
+        more = f" and {len(lost) - _MOST_NAMED:,} more" if len(lost) > _MOST_NAMED else ""
+        return f"streamcoco helps overall, but misses more of {_names(lost[:_MOST_NAMED])}{more}"
+    return "Too few rows to tell" if _lacks_rows(figures) else _HEADLINES[figures.verdict]
+
+
 def reason(figures: Figures) -> str:
     """Why the verdict is what it is, and what to do about it."""
     if figures.doubts:
         return " ".join(doubt[0].upper() + doubt[1:] for doubt in figures.doubts)
+    parts = [_reason_on_arrival(figures), _recall_lost(figures)]
     finalized = figures.finalized
-    # Someone who relabels files gets the finalized labels, so a clearer result there matters.
+    # Someone who relabels files gets the finalized labels, so another result there matters.
     if finalized and judge(finalized, figures.changed, figures.rows) in {"gain", "worse"} - {
         figures.verdict
     }:
-        return (
-            f"{_reason_on_arrival(figures)} Finalized labels, which streamcoco relabel writes, "
-            f"changed accuracy by {_change(finalized)}."
+        parts.append(
+            "Finalized labels, which streamcoco relabel writes, "
+            f"changed {measure(figures).lower()} by {_change(finalized)}."
         )
-    return _reason_on_arrival(figures)
+    if lost := [name for name in figures.finalized_lost_recall if name not in figures.lost_recall]:
+        parts.append(f"In the finalized labels, recall clearly fell for {_names(lost)}.")
+    return " ".join(filter(None, parts))
+
+
+def labels_needed(figures: Figures) -> str:
+    """What it takes to show a clear result again. Empty for any other."""
+    needed, feedback = figures.labels_needed, figures.feedback
+    if figures.verdict not in ("gain", "worse") or not needed.in_a_log:
+        return ""
+    live = f"and about {needed.in_a_stream or 0:,} in a running stream"
+    if not needed.in_a_stream:
+        live = f"and more than the {ROLLING_SAMPLES:,} that a running stream goes by"
+    text = f"Showing this change takes about {needed.in_a_log:,} random labels in a log, {live}."
+    if feedback.verdict_after:
+        kind = "labels that it chose" if feedback.review else "random labels"
+        text += (
+            f" In this replay the engine had its verdict after {feedback.verdict_after:,} {kind}."
+        )
+    return text
+
+
+def _names(names: list[str]) -> str:
+    return ", ".join(map(printable, names))
+
+
+def _lacks_rows(figures: Figures) -> bool:
+    """A short log with few labels lacks those first, unless it has one for every row."""
+    has_labels = figures.on_arrival.labelled >= min(FEWEST_LABELS, figures.rows)
+    return figures.verdict == "too_few_labels" and figures.rows < FEWEST_ROWS and has_labels
+
+
+def _recall_lost(figures: Figures) -> str:
+    if not figures.lost_recall:
+        return ""
+    by_name = {entry.name: entry for entry in figures.classes}
+    falls = ", ".join(
+        f"{printable(entry.name)} ({percent(entry.base_recall)} to {percent(entry.recall)})"
+        for entry in map(by_name.__getitem__, figures.lost_recall)
+    )
+    flag = "--thresholds" if figures.multilabel or len(by_name) == 2 else "--class-weights"
+    has_costs = figures.thresholds or figures.class_weights
+    advice = "" if has_costs else f" If such misses cost more, say so with {flag}."
+    return f"Recall clearly fell for {falls}.{advice}"
 
 
 def _change(comparison: Comparison) -> str:
@@ -47,20 +110,25 @@ def _change(comparison: Comparison) -> str:
 
 def _reason_on_arrival(figures: Figures) -> str:
     result = figures.on_arrival
+    if _lacks_rows(figures):
+        return f"The log has {figures.rows} rows, and needs {FEWEST_ROWS} or more."
     if result.labelled < FEWEST_LABELS:
         return (
             f"A verdict needs at least {FEWEST_LABELS} rows with a true label, and usually a few "
             f"hundred. This log has {result.labelled}."
         )
     change = _change(result)
+    changed = f"{measure(figures)} changed by {change}."
+    if result.base_cost is not None:
+        changed += f" The cost of a row went from {result.base_cost:.3g} to {result.cost:.3g}."
     if figures.verdict == "gain":
-        return f"Accuracy changed by {change}."
+        return changed
     if figures.verdict == "worse":
-        return f"Accuracy changed by {change}. Do not use it on this stream with these settings."
-    if figures.verdict == "too_few_labels" and figures.rows < FEWEST_ROWS:
-        return f"Too few rows to tell: the log has {figures.rows}, and needs {FEWEST_ROWS} or more."
+        return f"{changed} Do not use it on this stream with these settings."
     if figures.verdict == "too_few_labels":
-        return f"The change of {change} could be chance. Four times the labels halve the interval."
+        count = figures.labels_needed.in_a_log
+        advice = f" A verdict needs about {count:,} labelled rows." if count else ""
+        return f"The change of {change} could be chance.{advice}"
     found = f"The change of {change} is within chance." if figures.changed else "No label changed."
     untried = "" if figures.feedback.share else " Feedback may help: try --feedback-share 0.05."
     return found + untried
@@ -72,9 +140,11 @@ def setting(figures: Figures) -> str:
     if feedback.share:
         told = (
             f"The engine was told {feedback.labels:,} labels ({100 * feedback.share:g}%), "
-            f"{feedback.delay:,} rows late."
+            f"{'chosen by review, ' if feedback.review else ''}{feedback.delay:,} rows late."
         )
-    exact = " A row is right when all its labels are." if figures.multilabel else ""
+    exact = " A row is right when all its known labels are." if figures.multilabel else ""
+    if figures.thresholds or figures.class_weights:
+        exact = " Each error counts by its stated cost."
     return (
         f"{figures.rows:,} rows, {figures.on_arrival.labelled:,} with a true label. "
         f"{figures.changed:,} changed on arrival, in batches of {figures.batch_size:,}. "

@@ -109,6 +109,17 @@ class Pipeline:
             notes += fairness_notes([batcher.engine.stats() for batcher in self.batchers.values()])
         return notes
 
+    def stream_config(self) -> Config:
+        """The settings, with each class spelled as the log spells it."""
+        names = ClassNames(self.schema.classes)
+        changes: dict[str, Any] = {}
+        for key in ("proportions", "thresholds", "class_weights"):
+            if isinstance(given := getattr(self.config, key), dict):
+                changes[key] = {names.find(name) or name: value for name, value in given.items()}
+                if len(changes[key]) < len(given):
+                    raise InputError(f"{key} names a class twice.")
+        return replace(self.config, **changes)
+
     def adopt(self, name: str, engine: Relabeler) -> StreamBatcher:
         self.batchers[name] = self._new_batcher(engine)
         return self.batchers[name]
@@ -184,7 +195,7 @@ class Pipeline:
                 "--stream names the right column, or split the input."
             )
         try:
-            engine = Relabeler(self.schema.classes, _with_classes_spelled(self.config, self.schema))
+            engine = Relabeler(self.schema.classes, self.stream_config())
         except InputError as error:
             classes = listing(self.schema.classes)
             raise InputError(f"{in_flag_terms(error)} The classes are {classes}.") from None
@@ -272,17 +283,6 @@ def make_config(log: Log, **more: int) -> Config:
         return Config(**{**log.settings, **more})
     except InputError as error:
         raise InputError(in_flag_terms(error)) from None
-
-
-def _with_classes_spelled(config: Config, schema: Schema) -> Config:
-    names = ClassNames(schema.classes)
-    changes: dict[str, Any] = {}
-    for key in ("proportions", "thresholds", "class_weights"):
-        if isinstance(given := getattr(config, key), dict):
-            changes[key] = {names.find(name) or name: value for name, value in given.items()}
-            if len(changes[key]) < len(given):
-                raise InputError(f"{key} names a class twice.")
-    return replace(config, **changes)
 
 
 def _cut_at_deadlines(block: Block, start: int) -> Iterator[Block]:

@@ -7,7 +7,9 @@ import pyarrow as pa
 import pytest
 
 from streamcoco import Relabeler
-from streamcoco.evaluation.figures import Figures, compare, judge
+from streamcoco.engine.quality.interval import gain_interval
+from streamcoco.evaluation.counts import Counts
+from streamcoco.evaluation.figures import Figures, judge
 from streamcoco.evaluation.tally import Timeline
 from streamcoco.evaluation.wording import reason
 from tests.support.data import digits
@@ -20,6 +22,12 @@ BASE = np.array(STREAM.classes)[STREAM.scores.argmax(axis=1)]
 
 def evaluate(path, *flags):
     return json.loads(succeed("evaluate", path, "--json", "-", *flags).stdout)
+
+
+def compare(labelled, base_correct, fixed, broken):
+    losses = labelled - base_correct, labelled - base_correct - fixed + broken
+    sums = labelled, *losses, fixed + broken, fixed - broken, labelled
+    return Counts(labelled, fixed, broken, *sums).comparison()
 
 
 def with_labels(labels):
@@ -45,6 +53,8 @@ def test_figures_equal_a_count_of_the_engines_answers(figures, kind):
     assert (result["base_accuracy"], result["accuracy"]) == (was_right.mean(), right.mean())
     assert (result["fixed"], result["broken"]) == (sum(right > was_right), sum(right < was_right))
     assert 0 < result["gain_low"] < result["gain"] < result["gain_high"]
+    interval = gain_interval(result["fixed"], result["broken"], len(TRUTH))
+    assert (result["gain_low"], result["gain_high"]) == pytest.approx(interval)
     if kind == "on_arrival":
         assert (figures["verdict"], figures["changed"]) == ("gain", sum(given != BASE))
         recalls = [right[name == TRUTH].mean() for name in STREAM.classes]
@@ -208,7 +218,7 @@ def test_verdicts(labelled, fixed, broken, changed, verdict):
 def test_the_timeline_stays_short_and_loses_no_row():
     timeline = Timeline()
     for row in range(1, 20_012):
-        timeline.add(row, row % 2 == 0, True)
+        timeline.add(row, 1, row % 2, 0)
     periods = timeline.periods()
     assert 20 <= len(periods) <= 40
     assert [p.first_row for p in periods] == [1] + [p.last_row + 1 for p in periods[:-1]]
@@ -219,9 +229,49 @@ def test_an_input_is_never_overwritten(log):
     assert "is an input" in refusal("evaluate", log, "--json", log)
 
 
-def test_a_short_log_without_a_change_tells_nothing(tmp_path):
-    text = succeed("evaluate", save(table_of(STREAM[:35]), tmp_path / "log.csv")).stdout
-    assert "Too few rows to tell" in text
+@pytest.mark.parametrize("rows", [10, 60])
+def test_a_short_log_without_a_change_tells_nothing(tmp_path, rows):
+    text = succeed("evaluate", save(table_of(STREAM[:rows]), tmp_path / "log.csv")).stdout
+    assert "Verdict: too few rows to tell" in text
+
+
+def test_review_picks_the_feedback_and_every_label_is_still_scored(log, monkeypatch):
+    asked, told, given = [], [], []
+    review, feedback, push = Relabeler.review, Relabeler.feedback, Relabeler.push
+
+    def watched(method, note):
+        def call(engine, *arguments, **keywords):
+            note(result := method(engine, *arguments, **keywords), *arguments)
+            return result
+
+        monkeypatch.setattr(Relabeler, method.__name__, call)
+
+    watched(review, lambda picked, _: asked.extend(picked.ids))
+    watched(feedback, lambda _, ids, labels: told.extend(zip(ids, labels, strict=True)))
+    watched(push, lambda result: given.extend(result.labels))
+    figures = evaluate(log, "--feedback-share", "15%", "--review")
+    assert told == [(name, TRUTH[int(name)]) for name in asked]
+    assert figures["feedback"]["labels"] == len(told) == int(0.15 * len(STREAM))
+    assert 0 < figures["feedback"]["verdict_after"] <= len(told)
+    assert figures["on_arrival"]["accuracy"] == np.mean(given == TRUTH)
+    assert "--feedback-share" in refusal("evaluate", log, "--review")
+
+
+def test_an_unanswered_row_is_an_error_of_the_model(tmp_path):
+    said = [None if row % 4 == 0 else name for row, name in enumerate(TRUTH[:400].tolist())]
+    table = table_of(STREAM[:400], said=said)
+    flags = ["--top-labels=said", "--feedback-share=1", "--report", tmp_path / "report.html"]
+    figures = evaluate(save(table, tmp_path / "log.parquet"), *flags)
+    assert figures["on_arrival"]["base_accuracy"] == 0.75
+    assert {entry["base_precision"] for entry in figures["classes"]} == {1}
+    assert None in [example["base_label"] for example in figures["examples"]]
+
+
+def test_unfair_hold_out_rows_are_named(log, tmp_path):
+    few_classes = save(table_of(STREAM[STREAM.truth < 2]), tmp_path / "held.parquet")
+    assert (
+        "lack many of the log's classes" in evaluate(log, "--calibration", few_classes)["notes"][0]
+    )
 
 
 def test_a_file_in_an_input_folder_is_replaced_only_if_it_is_an_earlier_result(tmp_path):
@@ -244,6 +294,12 @@ def test_chosen_labels_give_no_verdict(tmp_path, keep, cause):
     figures = evaluate(save(with_labels(np.where(keep, TRUTH, "")), tmp_path / "log.parquet"))
     assert figures["verdict"] == "unsound_log"
     assert cause in figures["doubts"][0]
+
+
+def test_unfair_feedback_is_named(tmp_path):
+    log = save(with_labels(np.where(BASE != TRUTH, TRUTH, "")), tmp_path / "log.parquet")
+    assert "only as corrections" in succeed("evaluate", log, "--feedback-share", 1).stdout
+    assert "only as corrections" in succeed("relabel", log, "--feedback", "label").stderr
 
 
 def test_a_log_sorted_by_class_gives_no_verdict_but_a_bursty_one_does(tmp_path):

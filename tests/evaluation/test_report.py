@@ -19,7 +19,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     figures = json.loads(succeed("evaluate", log, *flags).stdout)
 
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 400, "height": 800})
+        page = browser.new_page(viewport={"width": 360, "height": 800})
         requests, complaints = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
@@ -33,4 +33,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
         assert set(NAMES) <= set(page.locator("#classes svg text").all_text_contents())
         assert page.inner_text("#examples").count(MARKUP) == len(figures["examples"]) > 0
         assert MARKUP in page.inner_text("#streams")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        edges = page.eval_on_selector_all(
+            "td, dd, svg", "all => all.map(each => each.getBoundingClientRect().right)"
+        )
+        assert 300 < max(edges) <= 360

@@ -60,7 +60,7 @@ def _read_label_sets(block: Block, column: str, names: ClassNames) -> Objects:
                 raise block.error(row, column, problem)
             if (is_on := _MARKS.get(free_key(str(mark)))) is not None:
                 marks[names.label(str(name)) or str(name)] = is_on
-        truths.append(marks or None)
+        truths.append(None if marks.keys().isdisjoint(names.classes) else marks)
     return objects(truths)
 
 

@@ -1,0 +1,188 @@
+"""Sums over labelled rows, and the figures that follow from them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcoco.core.arrays import Bools, Floats
+from streamcoco.core.labeling import Labels
+from streamcoco.engine.quality.accuracy import ROLLING_SAMPLES, clear_losses
+from streamcoco.engine.quality.interval import running_interval
+from streamcoco.engine.reports import class_figures
+from streamcoco.evaluation.figures import (
+    F1,
+    FEWEST_LABELS,
+    NOTABLE_GAIN,
+    ClassResult,
+    Comparison,
+    LabelsNeeded,
+)
+
+_Z = 1.959964  # 95%, two-sided.
+_ROUND_COUNTS = [
+    count
+    for power in range(7)
+    for step in (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)
+    if (count := step * 10**power) >= FEWEST_LABELS
+]
+
+
+class Outcomes(NamedTuple):
+    """How one set of answers did on n rows."""
+
+    right: Bools
+    losses: Floats
+
+
+class Counts(NamedTuple):
+    """A row's stake is what the worst answer would cost, and its saving the fall in its loss."""
+
+    labelled: float = 0
+    fixed: float = 0
+    broken: float = 0
+    stakes: float = 0
+    base_losses: float = 0
+    losses: float = 0
+    savings_squared: float = 0
+    savings_by_stakes: float = 0
+    stakes_squared: float = 0
+
+    def plus(self, terms: Floats) -> "Counts":
+        """With these rows of `terms_of` added."""
+        return Counts(*(terms.sum(axis=0) + self).tolist())
+
+    def scaled_to(self, labelled: int) -> "Counts":
+        return Counts(*(total * labelled / self.labelled for total in self))
+
+    @property
+    def saving(self) -> float:
+        return self.base_losses - self.losses
+
+    def interval(self, largest: float) -> tuple[float, float]:
+        """The 95% interval of saving / stakes for one look, where an error costs at most `largest`.
+
+        This is the engine's `gain_interval` for errors of any cost: Wald's interval for a ratio,
+        with one dearest error added to those fixed, and one to those broken.
+        """
+        stakes, added = self.stakes + 2 * largest, 2 * largest**2
+        gain = self.saving / stakes
+        half_width = _Z * math.sqrt(self._squares_around(gain) + added * (1 + gain**2)) / stakes
+        return max(-1.0, gain - half_width), min(1.0, gain + half_width)
+
+    def comparison(self, largest: float = 1.0, has_costs: bool = False) -> Comparison:
+        if not self.labelled:
+            return Comparison(labelled=0, fixed=0, broken=0)
+        low, high = self.interval(largest)
+        return Comparison(
+            labelled=round(self.labelled),
+            fixed=round(self.fixed),
+            broken=round(self.broken),
+            base_accuracy=(self.stakes - self.base_losses) / self.stakes,
+            accuracy=(self.stakes - self.losses) / self.stakes,
+            gain=self.saving / self.stakes,
+            gain_low=low,
+            gain_high=high,
+            base_cost=self.base_losses / self.labelled if has_costs else None,
+            cost=self.losses / self.labelled if has_costs else None,
+        )
+
+    def labels_needed(self, largest: float) -> LabelsNeeded:
+        if self.labelled < FEWEST_LABELS:
+            return LabelsNeeded(in_a_log=None, in_a_stream=None)
+        is_shown = _leaves_zero(*self.interval(largest))
+
+        def decides_in_a_log(count: int) -> bool:
+            low, high = self.scaled_to(count).interval(largest)
+            return _leaves_zero(low, high) or (not is_shown and high < NOTABLE_GAIN)
+
+        def decides_in_a_stream(count: int) -> bool:
+            some = self.scaled_to(count)
+            squares = max(some.savings_squared, some._squares_around(self.saving / self.stakes))
+            bounds = running_interval(some.saving, squares, some.stakes, largest)
+            return count <= ROLLING_SAMPLES and _leaves_zero(*bounds)
+
+        return LabelsNeeded(
+            in_a_log=next(filter(decides_in_a_log, _ROUND_COUNTS), None),
+            in_a_stream=next(filter(decides_in_a_stream, _ROUND_COUNTS), None),
+        )
+
+    def _squares_around(self, gain: float) -> float:
+        """The sum of (saving - gain * stake)² over the rows."""
+        cross = 2 * gain * self.savings_by_stakes
+        return max(0.0, self.savings_squared - cross + gain**2 * self.stakes_squared)
+
+
+def _leaves_zero(low: float, high: float) -> bool:
+    return low > 0 or high < 0
+
+
+def terms_of(before: Outcomes, after: Outcomes, stakes: Floats) -> Floats:
+    """(n, 9) what each row adds to `Counts`."""
+    savings = before.losses - after.losses
+    changes = after.right & ~before.right, before.right & ~after.right
+    products = savings**2, savings * stakes, stakes**2
+    return np.column_stack(
+        (np.ones(len(stakes)), *changes, stakes, before.losses, after.losses, *products)
+    )
+
+
+class ClassCounts:
+    """For each class, how the model's answers and another set did."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+        self._true, self._known, self._lost = np.zeros((3, len(classes)))
+        self._hits, self._flags = np.zeros((2, 2, len(classes)))  # Before and after.
+
+    def add(self, truths: Labels, before: Labels, after: Labels) -> None:
+        """Each is (n,) columns or (n, C) marks. A mark that is not known counts nowhere."""
+        if truths.ndim == 2:
+            has, is_known = truths > 0, truths >= 0
+            self._true += has.sum(axis=0)
+            self._known += is_known.sum(axis=0)
+            self._lost += (has & before & ~after).sum(axis=0)
+            self._hits += [(answers & has).sum(axis=0) for answers in (before, after)]
+            self._flags += [(answers & is_known).sum(axis=0) for answers in (before, after)]
+            return
+        self._true += self._count(truths)
+        self._known += len(truths)
+        self._lost += self._count(truths[(before == truths) & (after != truths)])
+        self._hits += [self._count(truths[answers == truths]) for answers in (before, after)]
+        self._flags += [self._count(before), self._count(after)]
+
+    def lost_recall(self) -> list[str]:
+        """The classes whose recall clearly fell, the one that fell most first."""
+        change = self._hits[1] - self._hits[0]
+        columns = clear_losses(self._lost, change + self._lost)
+        columns.sort(key=lambda column: change[column] / self._true[column])
+        return [self._classes[column] for column in columns]
+
+    def results(self) -> tuple[list[ClassResult], F1]:
+        before, after = (
+            class_figures(self._true, hits, flags, self._known)
+            for hits, flags in zip(self._hits, self._flags, strict=True)
+        )
+        classes = [
+            ClassResult(
+                name=name,
+                labelled=int(self._true[column]),
+                base_recall=before.recall[column],
+                recall=after.recall[column],
+                base_precision=before.precision[column],
+                precision=after.precision[column],
+                base_flag_rate=before.flag_rate[column],
+                flag_rate=after.flag_rate[column],
+            )
+            for column, name in enumerate(self._classes)
+        ]
+        return classes, F1(
+            base_micro=before.micro_f1,
+            micro=after.micro_f1,
+            base_macro=before.macro_f1,
+            macro=after.macro_f1,
+        )
+
+    def _count(self, columns: Labels) -> Floats:
+        return np.bincount(columns[columns >= 0], minlength=len(self._classes)).astype(np.float64)
