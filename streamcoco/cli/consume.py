@@ -38,8 +38,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--url", metavar="URL", help="Call this service.  [default: relabel in this process]")
 @click.option(
     "--state",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the streams in this folder.  [default: one in your user's state folder]",
+    type=click.Path(file_okay=False),
+    metavar="FOLDER|URL",
+    help="Keep the streams in this folder, or postgresql:// database.  [default: a folder in your "
+    "user's state folder]",
 )
 @click.option("--no-state", is_flag=True, help="Keep nothing across a restart.")
 @click.option("--config", type=_FILE, help="A TOML file of stream settings, as for serve.")
@@ -140,6 +142,8 @@ def _run(chosen: Options) -> None:
 
 def read_options(flags: dict[str, Any]) -> Options:
     from streamcoco.config import Config
+    from streamcoco.host.database import Database
+    from streamcoco.host.states import read_state
 
     source = read_address(flags["source"], flags["client_config"])
     for first, *others in (
@@ -165,14 +169,16 @@ def read_options(flags: dict[str, Any]) -> Options:
     if flags["score_kind"] is not None:
         Config(score_kind=flags["score_kind"])
     group = flags["group"] or f"streamcoco-{flags['to']}"
-    state = None if flags["no_state"] else flags["state"] or _default_state(source, group)
+    given = read_state(flags["state"]) if flags["state"] else None
+    folder = given if isinstance(given, Path) else _default_state(source, group)
     classes_file = flags["classes_file"]
     passed = ("to", "finalized_to", "feedback_from", "dead_letter", "url", "config", "batch_size")
     passed_too = ("max_wait", "claim_after", "metrics_host", "metrics_port")
     return Options(
         source=source,
         group=group,
-        state=state and state.expanduser().absolute(),
+        state=None if flags["no_state"] else folder.expanduser().absolute(),
+        database=given if isinstance(given, Database) else None,
         reading=Reading(
             stream_name=flags["stream_name"],
             stream_field=flags["stream"],

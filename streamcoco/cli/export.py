@@ -27,7 +27,7 @@ from streamcoco.cli.backup import source_options
     help="Where the output's name does not say.  [default: csv]",
 )
 def export(
-    url: str | None, state: Path | None, stream: str | None, output: Path, output_format: str | None
+    url: str | None, state: str | None, stream: str | None, output: Path, output_format: str | None
 ) -> None:
     """Write a stream's items with their best known labels, for retraining."""
     from streamcoco.cli.export_table import format_of, write_history

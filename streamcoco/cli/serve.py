@@ -27,11 +27,12 @@ from streamcoco.serving import environment
 )
 @click.option(
     "--state",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
+    metavar="FOLDER|URL",
     envvar=environment.STATE,
     show_envvar=True,
-    help="The folder in which streams survive a restart or a crash.  [default: one for this port, "
-    "in your own state folder; none with --port 0]",
+    help="The folder, or postgresql:// database, in which streams survive a restart or a crash.  "
+    "[default: a folder for this port, in your own state folder; none with --port 0]",
 )
 @click.option("--no-state", is_flag=True, help="Keep streams in memory only.")
 @click.option(
@@ -68,9 +69,11 @@ def serve(**options: Any) -> None:
 
     from streamcoco.errors import InputError
     from streamcoco.host import HostError
+    from streamcoco.host.states import read_state
     from streamcoco.serving.server import run
 
     try:
+        options["state"] = read_state(options["state"]) if options["state"] else None
         run(**options)
     except (InputError, HostError) as error:
         raise click.ClickException(str(error)) from None

@@ -1,9 +1,10 @@
-"""What `backup` and `export` read: a running service, or a stopped store."""
+"""What `backup` and `export` read: a running service or a store. And what `backup` writes."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import click
@@ -11,10 +12,12 @@ import click
 from streamcoco.client import Client, ServiceError
 from streamcoco.errors import InputError
 from streamcoco.host.backup import PART_ITEMS, read_backup
+from streamcoco.host.database import Database
 from streamcoco.host.errors import HostError, StoreLockedError
 from streamcoco.host.folders import FILE_NAME
 from streamcoco.host.sqlite_store import SqliteStore
-from streamcoco.host.store import Backup
+from streamcoco.host.states import State, read_state
+from streamcoco.host.store import Backup, Store
 
 DEFAULT_URL = "http://127.0.0.1:3000"
 _RETRIES = 3
@@ -26,12 +29,12 @@ class Source(NamedTuple):
 
 
 @contextmanager
-def opened(url: str | None, state: Path | None) -> Iterator[Source]:
+def opened(url: str | None, state: str | None) -> Iterator[Source]:
     """Also turns what can go wrong in the block into one line."""
     if url and state:
         raise click.UsageError("Give --url for a running service or --state for a stopped one.")
     try:
-        with _stopped(state) if state else _running(url or DEFAULT_URL) as source:
+        with _stored(read_state(state)) if state else _running(url or DEFAULT_URL) as source:
             yield source
     except (InputError, HostError, ServiceError, OSError) as error:
         raise click.ClickException(str(error)) from None
@@ -48,12 +51,45 @@ def _running(url: str) -> Iterator[Source]:
 
 
 @contextmanager
-def _stopped(folder: Path) -> Iterator[Source]:
-    if not (folder / FILE_NAME).is_file():
-        raise InputError(f"{folder} holds no {FILE_NAME}. Name the folder that the server printed.")
-    try:
-        store = SqliteStore(folder)
-    except StoreLockedError:
-        raise InputError(f"A server is using {folder}. Give its --url instead.") from None
-    with closing(store):
+def _stored(state: State) -> Iterator[Source]:
+    with closing(_for_reading(state)) as store:
         yield Source(sorted(store.catalog()), partial(read_backup, store, limit=PART_ITEMS))
+
+
+def _for_reading(state: State) -> Store:
+    if isinstance(state, Database):
+        from streamcoco.host.postgres_store import PostgresStore
+
+        return PostgresStore.prepare(state, create=False)
+    if not (state / FILE_NAME).is_file():
+        raise InputError(f"{state} holds no {FILE_NAME}. Name the folder that the server printed.")
+    try:
+        return SqliteStore(state)
+    except StoreLockedError:
+        raise InputError(f"A server is using {state}. Give its --url instead.") from None
+
+
+@contextmanager
+def filling(state: State) -> Iterator[Store]:
+    """An empty store, which a server can use only once the block has succeeded."""
+    if isinstance(state, Database):
+        from streamcoco.host.postgres_store import PostgresStore
+
+        with PostgresStore.filling(state) as store:
+            yield store
+        return
+    target = state.resolve()
+    is_new = not target.exists()
+    if not is_new and any(target.iterdir()):
+        raise InputError(f"{state} is not empty. Name a new folder.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Inside a folder that exists, which may be a volume of its own.
+    with TemporaryDirectory(prefix=".streamcoco-", dir=target.parent if is_new else target) as d:
+        draft = Path(d, "state")
+        with closing(SqliteStore(draft)) as copy:
+            yield copy
+        if is_new:
+            draft.rename(target)
+        else:
+            for file in sorted(draft.iterdir()):
+                file.rename(target / file.name)

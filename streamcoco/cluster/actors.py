@@ -1,4 +1,4 @@
-"""The two kinds of Ray actor: shards, which run streams anywhere, and the keeper of their store.
+"""The Ray actors of a SQLite store: shards, which run streams anywhere, and its keeper.
 
 Only the keeper opens the SQLite file, on its own node's disk. A shard holds nothing that the
 keeper lacks, so Ray may restart it on any node.
@@ -103,7 +103,7 @@ class KeptStore:
         lease = keeper.lease.options(max_task_retries=-1).remote(shard)
         self._lease, catalog = lease.future().result()
         if isinstance(catalog, StoreError):
-            _restart(catalog)
+            restart(catalog)
         shard_of = layout.placement.shard_of
         self._catalog = {name: due for name, due in catalog.items() if shard_of(name) == shard}
 
@@ -132,13 +132,13 @@ class KeptStore:
         try:
             outcome = self._keeper.call.remote(self._lease, method, *arguments).future().result()
         except ray.exceptions.RayError as error:
-            _restart(error)  # Whether the write happened is unknown.
+            restart(error)  # Whether the write happened is unknown.
         if isinstance(outcome, StoreError):
             raise outcome
         return outcome
 
 
-def _restart(cause: Exception) -> NoReturn:
+def restart(cause: Exception | str) -> NoReturn:
     """Ray restarts an actor that exits, but gives up on one whose constructor raises."""
     logger.error("The shard lost its store, and restarts: %s", cause)
     time.sleep(_RESTART_SECONDS)
@@ -154,6 +154,15 @@ class Shard:
         warm_up()
         store = KeptStore(keeper, number, plan.layout)
         self._host: StreamHost = StreamHost(plan.settings, store, one_blas_thread=True)
+        self._layout: Layout = plan.layout
+        self._polled: float = time.monotonic()
+
+    async def layout(self) -> Layout:
+        return self._layout
+
+    async def unused_seconds(self) -> float:
+        """Every front asks for the status, all the time."""
+        return time.monotonic() - self._polled
 
     async def call(self, name: str, stream: str, arguments: tuple[Any, ...]) -> Any:
         """The call's value, or its error."""
@@ -164,6 +173,7 @@ class Shard:
 
     async def status(self, refusals: Mapping[str, int]) -> HostStatus:
         """Also takes over a front's count of refusals, so that every front reports the same."""
+        self._polled = time.monotonic()
         for code, count in refusals.items():
             for _ in range(count):
                 self._host.count_refusal(code)

@@ -1,8 +1,9 @@
 """How a front finds the shards that a server has started."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from streamcoco.host.errors import UnavailableError
 
 KEEPER = "keeper"
 _PATIENCE_SECONDS = 30
+_SHARD = re.compile(r"shard-\d+-\w+-\d+")
 
 
 class NoShardsError(UnavailableError):
@@ -30,10 +32,11 @@ class Layout:
     placement: Placement
     max_queue_bytes: int
     durable: bool
+    database_id: str | None = None  # Where the store is in PostgreSQL.
 
-    @property
-    def shard_names(self) -> list[str]:
-        return [f"shard-{number}-{self.generation}" for number in range(self.placement.shards)]
+    def shard_names(self, rank: int) -> list[str]:
+        """Where two starts overlap, the one of higher rank holds the store."""
+        return [f"shard-{rank}-{self.generation}-{n}" for n in range(self.placement.shards)]
 
 
 @dataclass(frozen=True)
@@ -55,19 +58,37 @@ class Locator:
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()
 
+    def shards(self, ray: Any) -> dict[str, Any]:
+        """Every shard in the namespace, of any start, by name."""
+        found = {}
+        for actor in ray.util.list_named_actors(all_namespaces=True):
+            if actor["namespace"] == self.namespace and _SHARD.fullmatch(actor["name"]):
+                with suppress(ValueError):  # It has just ended.
+                    found[actor["name"]] = ray.get_actor(actor["name"], self.namespace)
+        return found
+
     def find(self, ray: Any) -> tuple[Layout, list[Any]]:
-        """The running layout, and its shards."""
-        try:
-            keeper = ray.get_actor(KEEPER, self.namespace)
-            layout = ray.get(keeper.layout.remote(), timeout=_PATIENCE_SECONDS)
-            return layout, [ray.get_actor(name, self.namespace) for name in layout.shard_names]
-        except ValueError:
+        """The running layout, and its shards. Any one of them can tell it."""
+        shards = self.shards(ray)
+        if not shards:
             raise NoShardsError(
                 f"No server runs shards in the Ray namespace {self.namespace!r}. Start one first, "
                 "without --join."
-            ) from None
-        except ray.exceptions.RayError as error:
-            raise UnavailableError(f"The shards do not answer. {error}") from error
+            )
+        rank = max(map(_rank, shards))
+        asked = [shard.layout.remote() for name, shard in shards.items() if _rank(name) == rank]
+        while asked:
+            done, asked = ray.wait(asked, timeout=_PATIENCE_SECONDS)
+            if not done:
+                break
+            with suppress(ray.exceptions.RayError, KeyError):  # One is down, or yet to be made.
+                layout = ray.get(done[0])
+                return layout, [shards[name] for name in layout.shard_names(rank)]
+        raise UnavailableError(f"The shards in the Ray namespace {self.namespace!r} do not answer.")
+
+
+def _rank(name: str) -> int:
+    return int(name.split("-")[1])
 
 
 @contextmanager

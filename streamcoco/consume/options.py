@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from streamcoco.consume.address import Address
+
+if TYPE_CHECKING:
+    from streamcoco.host.database import Database
 
 BATCH_SIZE = 256
 MAX_WAIT_SECONDS = 0.05
@@ -34,7 +38,8 @@ class Options:
     reading: Reading = Reading()
     url: str | None = None  # Of a service. Without one, the streams live in this process.
     config: Path | None = None
-    state: Path | None = None  # With `url`, it holds only the cursors of a Kafka consumer.
+    state: Path | None = None  # With `url` or `database`, it holds only a Kafka consumer's cursors.
+    database: "Database | None" = None
     batch_size: int = BATCH_SIZE
     max_wait: float = MAX_WAIT_SECONDS
     claim_after: float = CLAIM_SECONDS

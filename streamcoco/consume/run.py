@@ -17,6 +17,7 @@ from streamcoco.consume.waiting import Waiter
 from streamcoco.host import HostError, Settings, StreamHost, load_settings
 from streamcoco.host.errors import StoreLockedError
 from streamcoco.host.settings import require_name
+from streamcoco.host.states import open_store
 from streamcoco.metrics import HostCollector
 
 logger = logging.getLogger("streamcoco.consume")
@@ -58,18 +59,19 @@ def _open_service(options: Options, waiter: Waiter, metrics: Metrics, stack: Exi
     if options.url:
         return RemoteService(stack.enter_context(Client(options.url, retries=0)), waiter)
     settings = load_settings(options.config) if options.config else Settings()
+    state = options.database or options.state
     try:
-        host = stack.enter_context(StreamHost(settings, options.state, one_blas_thread=True))
+        host = stack.enter_context(StreamHost(settings, open_store(state), one_blas_thread=True))
     except StoreLockedError:
         raise ConsumeError(
-            f"Another process is using the state in {options.state}. To run several consumers, "
+            f"Another process is using the state in {state}. To run several consumers, "
             "start `streamcoco serve` and give each its --url."
         ) from None
     except HostError as error:
         raise ConsumeError(str(error)) from None
     metrics.registry.register(HostCollector(host))
-    if options.state:
-        logger.info("The state is kept in %s", options.state)
+    if state:
+        logger.info("The state is kept in %s", state)
     return LocalService(host, waiter)
 
 

@@ -9,6 +9,7 @@ from streamcoco.consume.broker import ConsumeError
 from streamcoco.consume.waiting import TransientError, Waiter
 from streamcoco.errors import InputError
 from streamcoco.host import Host, HostError, Target, code_of
+from streamcoco.host.errors import StoreLockedError
 from streamcoco.results import FeedbackResult, ResultsPage
 from streamcoco.serving.bodies import item_columns
 from streamcoco.serving.messages import FeedbackRequest, RelabelRequest
@@ -41,6 +42,8 @@ class Service(ABC):
         def attempt() -> _Value:
             try:
                 return call()
+            except StoreLockedError as cause:  # Of this process's own store, so for good.
+                raise ConsumeError(str(cause)) from None
             except (InputError, HostError, ServiceError) as cause:
                 error = as_refusal(cause)
             if (error.is_transient or error.code == "store_full") and error.code not in _LASTING:

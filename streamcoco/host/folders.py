@@ -9,6 +9,8 @@ from urllib.parse import quote
 
 from platformdirs import user_state_path
 
+from streamcoco.host.database import Database
+
 FILE_NAME = "streamcoco.sqlite"
 _IGNORED = f"{FILE_NAME}*"
 
@@ -34,8 +36,8 @@ def service_folder(service: str, state: str | PathLike[str] | None) -> Path:
     return default_folder("services", service, folder.relative_to(bento).as_posix())
 
 
-def announce_state(folder: Path | None) -> None:
-    where = f"its state in {folder}" if folder else "no state: a restart forgets every stream"
+def announce_state(state: Path | Database | None) -> None:
+    where = f"its state in {state}" if state else "no state: a restart forgets every stream"
     print(f"streamcoco keeps {where}", file=sys.stderr, flush=True)
 
 

@@ -42,11 +42,6 @@ _LOCK_WAIT_SECONDS = 3.0  # A killed server's worker takes a moment to follow it
 _WINDOW_TABLES = ("windows", "snapshots", "answers", "journal")
 
 
-def check_store(folder: str | PathLike[str]) -> None:
-    """Raise the `StoreError` that would stop a host from starting on this folder."""
-    SqliteStore(folder).close()
-
-
 class SqliteStore:
     """A `Store` in a folder, which it keeps locked; or in memory, when there is no folder."""
 

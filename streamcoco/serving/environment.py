@@ -24,7 +24,7 @@ def token() -> str | None:
 
 
 def state() -> str | Literal[False] | None:
-    """The state folder, False for none at all, or None for the default one."""
+    """The state folder or database URL, False for none at all, or None for the default one."""
     if folder := os.environ.get(STATE):
         return folder
     is_off = os.environ.get(NO_STATE, "").strip().lower() in ("1", "true", "yes", "on")

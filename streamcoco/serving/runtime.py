@@ -12,7 +12,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from streamcoco.errors import InputError
 from streamcoco.host import Host, Settings, StreamHost, check_store, load_settings
+from streamcoco.host.database import Database
 from streamcoco.host.folders import FILE_NAME, announce_state, keep_out_of_bentos, service_folder
+from streamcoco.host.states import State, open_store, read_state
 from streamcoco.host.warmup import warm_up
 from streamcoco.metrics import HostCollector, ServingMetrics
 from streamcoco.serving import arrow_body, environment
@@ -93,16 +95,19 @@ class LocalRuntime(Runtime):
         super().__init__()
         self._settings = settings
         self._state = state
-        self._folder: Path | None = None
+        self._place: State | None = None
         self._advice = advice
         self._owns_process = owns_process
 
     def belong_to(self, service: str) -> None:
-        if self._state is not False:
-            self._folder = service_folder(service, self._state)
+        if self._state is False:
+            return
+        self._place = read_state(self._state) if self._state else None
+        if not isinstance(self._place, Database):
+            self._place = service_folder(service, self._place)
             # A build imports the service, and may be the first to meet an earlier release's folder.
-            if os.path.exists(self._folder / FILE_NAME):
-                keep_out_of_bentos(self._folder)
+            if os.path.exists(self._place / FILE_NAME):
+                keep_out_of_bentos(self._place)
 
     def check(self, workers: int, *, is_dependency: bool) -> None:
         if workers > 1:
@@ -115,8 +120,8 @@ class LocalRuntime(Runtime):
                 "Behind bentoml.depends, no caller can reach the feedback route or the metrics. "
                 f"Attach streamcoco to the entry service, or {self._advice}"
             )
-        if self._folder is not None:
-            check_store(self._folder)
+        if self._place is not None:
+            check_store(self._place)
 
     def _open_host(self) -> Host:
         if self._owns_process and environment.IN_IMAGE in os.environ:
@@ -125,11 +130,13 @@ class LocalRuntime(Runtime):
             threading.Thread(target=self._compile, name="streamcoco-compile", daemon=True).start()
         else:
             warm_up()
-        if self._folder is None:
+        if self._place is None:
             announce_state(None)
             return StreamHost(self._settings.for_one_run())
-        host = StreamHost(self._settings, self._folder, one_blas_thread=self._owns_process)
-        announce_state(self._folder)
+        host = StreamHost(
+            self._settings, open_store(self._place), one_blas_thread=self._owns_process
+        )
+        announce_state(self._place)
         return host
 
     def _compile(self) -> None:

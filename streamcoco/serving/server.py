@@ -11,7 +11,9 @@ from tempfile import TemporaryDirectory
 
 from streamcoco.errors import InputError
 from streamcoco.host import Settings, check_store, load_settings
+from streamcoco.host.database import Database
 from streamcoco.host.folders import announce_state, default_folder
+from streamcoco.host.states import State
 from streamcoco.serving import environment
 from streamcoco.serving.lifetime import end_with_parent
 
@@ -26,7 +28,7 @@ def run(
     host: str,
     port: int,
     config: Path | None,
-    state: Path | None,
+    state: State | None,
     no_state: bool,
     allow_host: tuple[str, ...],
     ray: str | None,
@@ -52,8 +54,11 @@ def run(
         home = stack.enter_context(TemporaryDirectory(prefix="streamcoco-"))
         os.environ["BENTOML_HOME"] = home
         os.environ[environment.WORKERS] = str(workers)
-        for name, path in {environment.CONFIG: config, environment.STATE: state}.items():
-            os.environ[name] = str(path.absolute()) if path else ""
+        os.environ[environment.CONFIG] = str(config.absolute()) if config else ""
+        state = state.absolute() if isinstance(state, Path) else state
+        os.environ[environment.STATE] = (
+            state.url if isinstance(state, Database) else str(state or "")
+        )
         if ray:
             _use_ray(stack, ray, settings, state, shards, join=join)
             if workers > 1:
@@ -68,7 +73,7 @@ def _use_ray(
     stack: ExitStack,
     address: str,
     settings: Settings,
-    state: Path | None,
+    state: State | None,
     shards: int | None,
     *,
     join: bool,
@@ -82,7 +87,7 @@ def _use_ray(
         cluster = start_shards(address, settings, state=state, shards=shards)
     os.environ[environment.SHARDS] = stack.enter_context(cluster)
     if not join:
-        announce_state(state and state.absolute())
+        announce_state(state)
 
 
 def _share_metrics(stack: ExitStack, file: Path) -> None:

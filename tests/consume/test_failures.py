@@ -64,6 +64,26 @@ def test_kills_under_load(pipe):
     assert final == list(range(len(DATA) - 100))
 
 
+def test_a_consumer_on_postgresql_waits_for_it_and_makes_way_for_the_next(redis_pipe, postgres):
+    pipe, flags = redis_pipe, ("--state", postgres.new_store())
+    with running(pipe, *flags) as consumer:
+        postgres.crash()
+        pipe.send(rows(DATA[:100]))
+        try:
+            eventually(lambda: metric(consumer, "store_failures_total"))
+            assert pipe.broker.count(pipe.to) == 0
+        finally:
+            postgres.start()
+        eventually(lambda: has_answered(pipe, 100))
+    with pipe.consumer(*flags) as old, pipe.consumer(*flags) as new:
+        pipe.send(rows(DATA[:200])[100:])
+        with pytest.raises(ConsumeError, match="taken over"):
+            step_until(old, lambda: False)
+        step_until(new, lambda: has_answered(pipe, 200))
+        assert eventually(lambda: metric(new, "items_total") == 200)
+    assert_answered(pipe, 200)
+
+
 def test_it_waits_out_a_brokers_restart(pipe):
     with running(pipe, "--batch-size", 5) as consumer:
         pipe.send(rows(DATA[:600]))

@@ -5,6 +5,7 @@ import pytest
 
 from streamcoco import Relabeler
 from streamcoco.host import StreamHost
+from streamcoco.host.states import open_store, read_state
 from tests.support.hosts import PATIENCE, send, settings
 
 
@@ -12,9 +13,20 @@ from tests.support.hosts import PATIENCE, send, settings
 def start():
     """Starts hosts, and closes them after the test."""
     with ExitStack() as stack:
-        yield lambda state=None, **options: stack.enter_context(
-            StreamHost(settings(**options), state)
-        )
+
+        def start(state=None, **options):
+            store = state and open_store(read_state(state))
+            return stack.enter_context(StreamHost(settings(**options), store))
+
+        yield start
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def state(request, tmp_path):
+    """An empty store of each kind: a folder, or a URL."""
+    if request.param == "sqlite":
+        return tmp_path / "state"
+    return request.getfixturevalue("postgres").new_store()
 
 
 @pytest.fixture

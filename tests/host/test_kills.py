@@ -6,6 +6,7 @@ import threading
 import time
 
 from streamcoco.host import StreamHost, sqlite_store, version
+from streamcoco.host.states import open_store, read_state
 from tests.support.hosts import PATIENCE, facts, ids, play, relabel, results, settings, stats
 
 CALLS = 120
@@ -17,16 +18,16 @@ def snapshot_often():
     sqlite_store._CHECKPOINT_BYTES = 100_000  # So that kills also land in checkpoints.
 
 
-def play_in_order(folder, first, pipe):
+def play_in_order(state, first, pipe):
     snapshot_often()
-    host = StreamHost(settings(), folder)
+    host = StreamHost(settings(), open_store(read_state(state)))
     for number in range(first, CALLS):
         pipe.send(play(host, number))
 
 
-def play_at_once(folder, first, pipe):
+def play_at_once(state, first, pipe):
     snapshot_often()
-    host, lock = StreamHost(settings(), folder), threading.Lock()
+    host, lock = StreamHost(settings(), open_store(read_state(state))), threading.Lock()
 
     def client(start):
         for row in range(start, 3000, CLIENTS):
@@ -38,11 +39,11 @@ def play_at_once(folder, first, pipe):
         threading.Thread(target=client, args=(start,)).start()
 
 
-def answers_until_killed(target, folder, first, wanted, delay):
+def answers_until_killed(target, state, first, wanted, delay):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.host.warm"])
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=target, args=(folder, first, theirs))
+    process = context.Process(target=target, args=(state, first, theirs))
     process.start()
     theirs.close()
     answers = []
@@ -61,25 +62,25 @@ def answers_until_killed(target, folder, first, wanted, delay):
     return answers
 
 
-def test_a_replay_with_kills_equals_the_unbroken_one(start, tmp_path):
+def test_a_replay_with_kills_equals_the_unbroken_one(start, state):
     chance, answers, kills = random.Random(0), [], 0
     while len(answers) < CALLS:
         wanted, delay = chance.randint(1, 10), chance.uniform(0, 0.005)
-        answers += answers_until_killed(play_in_order, tmp_path, len(answers), wanted, delay)
+        answers += answers_until_killed(play_in_order, state, len(answers), wanted, delay)
         kills += 1
     assert kills > 3
-    host, unbroken = start(tmp_path), start()
+    host, unbroken = start(state), start()
     assert answers == [play(unbroken, number) for number in range(CALLS)]
     assert results(host) == results(unbroken)
     assert stats(host).accuracy == stats(unbroken).accuracy
 
 
-def test_kills_under_concurrent_load_lose_and_repeat_nothing(start, tmp_path):
+def test_kills_under_concurrent_load_lose_and_repeat_nothing(start, state):
     chance, answers = random.Random(0), []
     for number in range(10):
         delay = chance.uniform(0, 0.01)
-        answers += answers_until_killed(play_at_once, tmp_path, 100 * number, 60, delay)
-    host = start(tmp_path)
+        answers += answers_until_killed(play_at_once, state, 100 * number, 60, delay)
+    host = start(state)
     host.flush("default").result()
     finalized = results(host).ids
     assert len(finalized) == len(set(finalized)) == stats(host).items

@@ -1,4 +1,4 @@
-"""State on disk: restarts, and stores that cannot be used."""
+"""Restarts, and stores that cannot be used. A test that takes `state` runs on both kinds."""
 
 import shutil
 import sqlite3
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from streamcoco.host import Target, check_store, version
+from streamcoco.host.backup import copy_stream
 from streamcoco.host.errors import (
     StoreDamagedError,
     StoreError,
@@ -18,6 +19,7 @@ from streamcoco.host.errors import (
     StoreVersionError,
 )
 from streamcoco.host.sqlite_store import FILE_NAME, SqliteStore
+from streamcoco.host.states import open_store, read_state
 from streamcoco.host.store import Amendment, Chunk, Rewrite, Snapshot
 from tests.support.hosts import (
     DATA,
@@ -32,6 +34,7 @@ from tests.support.hosts import (
     wait_for,
 )
 from tests.support.isolated import obstacle
+from tests.support.postgres import execute
 
 
 def edit(folder, statement):
@@ -39,18 +42,22 @@ def edit(folder, statement):
         db.executescript(statement)
 
 
-@pytest.fixture
-def used(start, tmp_path):
-    """A closed store with two streams."""
-    with start(tmp_path / "used") as host:
+def use(start, state):
+    with start(state) as host:
         for number in range(6):
             play(host, number)
             play(host, number, "other")
-    return tmp_path / "used"
+    return state
 
 
-def test_a_restarted_stream_goes_on_as_if_it_had_not_stopped(start, used):
-    host, unbroken = start(used), start()
+@pytest.fixture
+def used(start, tmp_path):
+    """A closed folder with two streams."""
+    return use(start, tmp_path / "used")
+
+
+def test_a_restarted_stream_goes_on_as_if_it_had_not_stopped(start, state):
+    host, unbroken = start(use(start, state)), start()
     earlier = [play(unbroken, number) for number in range(6)]
     assert facts(relabel(host, 0, 20)) == earlier[0]
     for number in range(6, 12):
@@ -59,8 +66,8 @@ def test_a_restarted_stream_goes_on_as_if_it_had_not_stopped(start, used):
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
-def test_every_kind_of_call_is_replayed_from_the_journal(start, tmp_path, multilabel):
-    host = start(tmp_path / "live", multilabel=multilabel)
+def test_every_kind_of_call_is_replayed_from_the_journal(start, state, tmp_path, multilabel):
+    host = start(state, multilabel=multilabel)
     labels = [[label] if multilabel else label for label in [*DATA[:29].labels, "unheard of"]]
     relabel(host, 0, 100)
     rows = items(500, 530)
@@ -73,16 +80,18 @@ def test_every_kind_of_call_is_replayed_from_the_journal(start, tmp_path, multil
     relabel(host, 100, 150)
     assert host.status().streams[0].journal_bytes > 0
 
-    copy = start(shutil.copytree(tmp_path / "live", tmp_path / "copy"), multilabel=multilabel)
+    with closing(SqliteStore(tmp_path / "copy")) as store:
+        copy_stream(lambda after: host.backup("default", after, 1000).result(), "default", store)
+    copy = start(tmp_path / "copy", multilabel=multilabel)
     assert stats(copy) == stats(host)
     assert facts(relabel(copy, 150, 200)) == facts(relabel(host, 150, 200))
     assert results(copy) == results(host)
 
 
-def test_snapshots_keep_the_journal_and_the_file_bounded(start, tmp_path, monkeypatch):
+def test_snapshots_keep_the_journal_and_the_file_bounded(start, state, monkeypatch):
     monkeypatch.setattr(version, "_MIN_JOURNAL_BYTES", 0)
     monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.5)
-    host = start(tmp_path, horizon=100)
+    host = start(state, horizon=100)
     journal = []
     for number in range(150):
         play(host, number)
@@ -91,16 +100,16 @@ def test_snapshots_keep_the_journal_and_the_file_bounded(start, tmp_path, monkey
     assert host.status().streams[0].snapshot_time > host.status().streams[0].created[""]
 
 
-def test_leaving_shadow_mode_keeps_what_was_learned(start, tmp_path):
-    with start(tmp_path, shadow=True) as host:
+def test_leaving_shadow_mode_keeps_what_was_learned(start, state):
+    with start(state, shadow=True) as host:
         assert not any(relabel(host, row, row + 50).changed.any() for row in range(0, 500, 50))
-    host = start(tmp_path)
+    host = start(state)
     assert any(relabel(host, row, row + 50).changed.any() for row in range(500, 1000, 50))
     assert feedback(host, 0, 5).matched == 5
 
 
-def test_other_new_settings_wait_for_a_reset(start, used, caplog):
-    host = start(used, window=16)
+def test_other_new_settings_wait_for_a_reset(start, state, caplog):
+    host = start(use(start, state), window=16)
     assert stats(host).window_capacity == 64
     assert "keeps the settings it was created with" in caplog.text
     host.reset("default").result()
@@ -176,9 +185,13 @@ def test_an_unusable_store_is_refused_and_left_as_it_is(start, used, spoil, erro
     assert (used / FILE_NAME).read_bytes() == before
 
 
-def test_a_damaged_stream_is_refused_and_spares_the_others(start, used):
-    edit(used, "UPDATE snapshots SET data = zeroblob(length(data)) WHERE stream = 'other'")
-    host = start(used)
+def test_a_damaged_stream_is_refused_and_spares_the_others(start, state):
+    use(start, state)
+    if isinstance(state, Path):
+        edit(state, "UPDATE snapshots SET data = zeroblob(length(data)) WHERE stream = 'other'")
+    else:
+        execute(state, "UPDATE streamcoco_snapshots SET data = 'x' || data WHERE stream = 'other'")
+    host = start(state)
     with pytest.raises(StoreDamagedError, match="'other'"):
         play(host, 6, "other")
     play(host, 6)
@@ -194,25 +207,46 @@ def test_a_file_in_place_of_the_folder_is_named(tmp_path):
         check_store(tmp_path / "state")
 
 
-def test_a_commit_is_all_or_nothing_and_large_snapshots_are_whole(tmp_path, monkeypatch):
+def test_a_commit_is_all_or_nothing_and_large_snapshots_are_whole(state, monkeypatch):
     monkeypatch.setattr("streamcoco.host.sqlite_store._PART_BYTES", 7)
+    monkeypatch.setattr("streamcoco.host.postgres_store._PART_BYTES", 7)
     snapshot = Snapshot("v", bytes(range(100)), 1.0, 2.0, 3.0, None)
-    with closing(SqliteStore(tmp_path)) as store:
+    with closing(open_store(read_state(state))) as store:
         store.commit("s", [snapshot], 0)
         with pytest.raises(StoreError):
             store.commit("s", [snapshot._replace(data=b"x"), *[Chunk(0, 1, b"twice")] * 2], 0)
         assert store.load("s").snapshots == [snapshot]
 
 
-def test_a_rewrite_replaces_records_and_leaves_no_trace(tmp_path):
+def test_results_are_read_by_cursor_and_dropped_with_their_amendments(state):
+    name = "名前 '%s\\"
+    chunks = [Chunk(start, start + 10, bytes([start]) * 5) for start in range(0, 40, 10)]
+    news = [Amendment(10, b"a"), Amendment(30, b"c"), Amendment(30, b"b")]
+    with closing(open_store(read_state(state))) as store:
+        store.commit("other", chunks, 0)
+        assert store.commit(name, [*chunks, *news], 0) == 0
+        assert store.read(name, 10, 10).chunks == chunks[1:2]
+        assert store.read(name, 15, 6).chunks == chunks[1:3]
+        assert store.read(name, 35, 99).chunks == chunks[3:]
+        assert store.read(name, 2**62, 99).chunks == []
+        assert store.amendments(name, 0, 30) == news
+        assert store.commit(name, [], 25) == 10
+        assert (store.load(name).span, store.amendments(name, 0, 40)) == ((20, 40, 10), news[1:])
+        store.delete(name)
+        assert (store.catalog(), store.load(name).span) == ({"other": None}, (0, 0, 0))
+        assert store.read("other", 0, 40).chunks == chunks
+
+
+def test_a_rewrite_replaces_records_and_leaves_no_trace(state):
     chunks = [Chunk(0, 1, b"private"), Chunk(1, 2, b"kept")]
     news = [Amendment(1, b"private"), Amendment(1, b"kept"), Amendment(2, b"private")]
-    with closing(SqliteStore(tmp_path)) as store:
+    with closing(open_store(read_state(state))) as store:
         store.commit("s", [*chunks, *news], 0)
         store.commit("s", [Rewrite([Chunk(0, 1, b"new")], [news[1], Amendment(2, b"")])], 0)
         assert store.read("s", 0, 2).chunks == [Chunk(0, 1, b"new"), chunks[1]]
         assert store.amendments("s", 0, 2) == [news[1]]
-        assert not any(b"private" in data for data in contents(tmp_path).values())
+        if isinstance(state, Path):
+            assert not any(b"private" in data for data in contents(state).values())
 
 
 def test_a_full_disk_refuses_calls_and_loses_nothing(tmp_path):

@@ -14,7 +14,6 @@ import pytest
 import ray
 from click.testing import CliRunner
 from pyarrow import parquet
-from ray.cluster_utils import Cluster
 
 from streamcoco import InputError
 from streamcoco.cli import main
@@ -24,13 +23,13 @@ from streamcoco.cluster.locator import KEEPER, Locator
 from streamcoco.host import StreamHost, StreamSettings, Target
 from streamcoco.host.errors import UnavailableError, UnknownStreamError
 from tests.cluster.isolated.front import post, relabel_over_http, serving
+from tests.cluster.isolated.twins import STREAMS, Twins, two_nodes
 from tests.support.hosts import (
     DATA,
     PATIENCE,
     facts,
     feedback,
     ids,
-    play,
     relabel,
     results,
     send,
@@ -38,10 +37,8 @@ from tests.support.hosts import (
     stats,
     wait_for,
 )
-from tests.support.isolated import require_isolation
 from tests.support.logs import log_table
 
-STREAMS = ["a", "b", "c", "d"]
 SETTINGS = settings(
     streams={
         "hot": replace(settings().defaults, split=2),
@@ -53,17 +50,8 @@ SETTINGS = settings(
 
 @pytest.fixture(scope="module")
 def cluster():
-    require_isolation()
-    node = {"num_cpus": 1, "object_store_memory": 100 * 2**20}
-    # Ray's default takes about 20 s to call a silent node dead.
-    checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-    cluster = Cluster()
-    cluster.add_node(**node, include_dashboard=False, _system_config=checks)
-    cluster.add_node(**node)
-    ray.init(cluster.address)
-    yield cluster
-    ray.shutdown()
-    cluster.shutdown()
+    with two_nodes() as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -104,50 +92,21 @@ def test_a_bad_file_is_named_and_nothing_is_written(cluster, command, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
-class Twins:
-    """A cluster, and a single process that gets the same calls."""
-
+class TwinsOnAFolder(Twins):
     def __init__(self, address, state):
         self.address, self.state = address, state
-        self.single = StreamHost(SETTINGS)
         self.running = ExitStack()
-        self.played = 0
-        self.locator = self.start(shards=1)
-        self.host = ClusterHost(self.locator)
+        super().__init__(self.start(shards=1), SETTINGS)
 
     def start(self, shards):
         started = start_shards(self.address, SETTINGS, state=self.state, shards=shards)
         return self.running.enter_context(started)
 
-    def agree(self, host=None):
-        host = host or self.host
-        for number in range(self.played, self.played + 5):
-            for stream in STREAMS:
-                assert play(host, number, stream) == play(self.single, number, stream)
-        self.played += 5
-        for stream in STREAMS:
-            assert results(host, stream) == results(self.single, stream)
-            assert stats(host, stream).items == 20 * self.played
-
-    def agree_on_calls_cut_off_by(self, kill):
-        rows = 20 * self.played, 20 * self.played + 20
-        futures = [send(self.host, *rows, stream) for stream in STREAMS]
-        kill()
-        for stream, future in zip(STREAMS, futures, strict=True):
-            assert facts(future.result(PATIENCE).result) == facts(
-                relabel(self.single, *rows, stream)
-            )
-        self.played += 1
-
-    def processes(self):
-        _, shards = Locator.parse(self.locator).find(ray)
-        return ray.get([shard.process.remote() for shard in shards])
-
 
 @pytest.fixture(scope="module")
 def twins(cluster, tmp_path_factory):
-    twins = Twins(cluster.address, tmp_path_factory.mktemp("state"))
-    with twins.single, twins.running, twins.host:
+    twins = TwinsOnAFolder(cluster.address, tmp_path_factory.mktemp("state"))
+    with twins.running, twins:
         yield twins
 
 

@@ -1,0 +1,41 @@
+"""Opens the store that `--state` names: a folder, or a PostgreSQL database."""
+
+import os
+import re
+from pathlib import Path
+
+from streamcoco.host.database import Database, read_database
+from streamcoco.host.sqlite_store import SqliteStore
+from streamcoco.host.store import Store
+
+State = Path | Database
+
+# Any URL, and one that has lost a slash in a `Path`. Neither may become a folder's name.
+_URL = re.compile(r"[a-z][\w+.:-]+://|postgres(ql)?(\+\w+)?:/", re.IGNORECASE)
+
+
+def read_state(state: str | os.PathLike[str] | Database) -> State:
+    if isinstance(state, Database):
+        return state
+    text = os.fspath(state).strip()  # A secret that came from a file often ends in a newline.
+    return read_database(text) if _URL.match(text) else Path(state)
+
+
+def open_store(state: State | None) -> Store:
+    """For a host. In a database, this shuts out the host that had it before."""
+    if isinstance(state, Database):
+        from streamcoco.host.postgres_store import PostgresStore
+
+        return PostgresStore.take_over(state)
+    return SqliteStore(state)
+
+
+def check_store(state: str | os.PathLike[str] | Database) -> None:
+    """Raise the `StoreError` that would stop a host from starting. No running host is disturbed."""
+    state = read_state(state)
+    if isinstance(state, Database):
+        from streamcoco.host.postgres_store import PostgresStore
+
+        PostgresStore.prepare(state).close()
+    else:
+        SqliteStore(state).close()

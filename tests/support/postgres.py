@@ -1,0 +1,104 @@
+"""A real PostgreSQL server on loopback, with a password, in a temporary folder."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from itertools import count
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+import psycopg
+
+from tests.support.hosts import wait_for
+
+PASSWORD = "s3cret@/word"
+
+
+def _programs():
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return Path(found).resolve().parent
+
+
+class Postgres:
+    """`settings` go to the server. It ends with this process, however that ends."""
+
+    def __init__(self, **settings):
+        self.folder = Path(tempfile.mkdtemp(prefix="postgres-"))
+        self.data = self.folder / "data"
+        self._numbers = count()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self._settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": "",
+            "dynamic_shared_memory_type": "mmap",  # Leaves nothing outside the folder.
+            **settings,
+        }
+        self._prefix = [*self._without_root(), "setpriv", "--pdeathsig", "QUIT"]
+        (self.folder / "password").write_text(PASSWORD)
+        (self.folder / "password").chmod(0o644)
+        options = "--no-sync --no-locale -E UTF8 -U coco -A scram-sha-256 --pwfile password -D data"
+        command = [*self._prefix, _programs() / "initdb", *options.split()]
+        subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+    def _without_root(self):
+        """PostgreSQL refuses to run as root."""
+        if os.geteuid():
+            return []
+        if Path("/proc/self/uid_map").read_text().split()[2::3] == ["1"]:  # No other user exists.
+            user = pwd.getpwnam("nobody")
+            return ["unshare", f"--map-user={user.pw_uid}", f"--map-group={user.pw_gid}"]
+        user = pwd.getpwnam("nobody")
+        os.chown(self.folder, user.pw_uid, user.pw_gid)
+        return ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        flags = [f"--{name}={value}" for name, value in self._settings.items()]
+        log = self.folder / "log"
+        with log.open("w") as file:
+            command = [*self._prefix, _programs() / "postgres", "-D", "data", *flags]
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=file, stderr=file)
+
+        def is_ready():
+            assert self.process.poll() is None, log.read_text()
+            return "ready to accept connections" in log.read_text()
+
+        wait_for(is_ready)
+
+    def crash(self):
+        """Its "immediate" shutdown, after which it must recover from its log."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def processes(self):
+        server = psutil.Process(self.process.pid)
+        return [server, *server.children()]
+
+    def url(self, database="postgres"):
+        return f"postgresql://coco:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/{database}"
+
+    def new_store(self):
+        """The URL of an empty schema, which is quicker to make than a database."""
+        name = f"store{next(self._numbers)}"
+        execute(self.url(), f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
+
+
+def execute(url, statement):
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(statement)
+        return cursor.description and cursor.fetchall()
