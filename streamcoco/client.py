@@ -4,6 +4,7 @@ import copy
 import ipaddress
 import random
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
@@ -19,11 +20,19 @@ from streamcoco.errors import InputError
 from streamcoco.results import Calibration, ClassName, FeedbackResult, Label, ResultsPage
 from streamcoco.serving import arrow_body, environment
 from streamcoco.serving.arrow_body import ARROW
-from streamcoco.serving.messages import EmptyAnswer, ErrorAnswer, FinalizedAnswer, StreamsAnswer
+from streamcoco.serving.messages import (
+    EmptyAnswer,
+    ErrorAnswer,
+    FinalizedAnswer,
+    ForgetAnswer,
+    ReviewAnswer,
+    ShadowAnswer,
+    StreamsAnswer,
+)
 from streamcoco.serving.outgoing import column_name_keys, encode_request, plain_columns
 from streamcoco.serving.refusals import ServiceError
 
-__all__ = ["Answers", "Client", "ServiceError"]
+__all__ = ["Answers", "Client", "ReviewAnswer", "ServiceError"]
 
 _Answer = TypeVar("_Answer")
 
@@ -47,6 +56,7 @@ class Answers:
     top_classes: list[list[ClassName]] | None = None  # or with `top_k`, those of each row.
     confidence: Floats | None = None  # As in `Result`. None from a service that sends none.
     fallback: bool = False  # The plugin answered with the model's own labels.
+    warning: str | None = None  # With `inherit`: why nothing carried over.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -63,6 +73,7 @@ class Client:
         classes: The names of the score columns, unless the service's config file has them.
         score_kind: As in `Config`.
         model_version: Keeps a retrained model's items in a window of their own.
+        inherit: The earlier model version whose labelled examples a new one starts from.
         token: By default, the value of `STREAMCOCO_TOKEN`.
         timeout: Seconds to wait in each attempt.
         retries: Further attempts when the service is busy or out of reach.
@@ -76,11 +87,12 @@ class Client:
         classes: Sequence[ClassName] | None = None,
         score_kind: ScoreKind | None = None,
         model_version: str = "",
+        inherit: str | None = None,
         token: str | None = None,
         timeout: float = 60.0,
         retries: int = 8,
     ) -> None:
-        self._address(stream, model_version, classes, score_kind)
+        self._address(stream, model_version, classes, score_kind, inherit)
         self._retries = retries
         address = service_url(url)
         self._token = _checked_token(token)
@@ -102,10 +114,11 @@ class Client:
         classes: Sequence[ClassName] | None = None,
         score_kind: ScoreKind | None = None,
         model_version: str = "",
+        inherit: str | None = None,
     ) -> Self:
         """A client of another stream. It shares these connections, so closing one closes both."""
         other = copy.copy(self)
-        other._address(stream, model_version, classes, score_kind)
+        other._address(stream, model_version, classes, score_kind, inherit)
         return other
 
     def __enter__(self) -> Self:
@@ -127,9 +140,14 @@ class Client:
         side_features: Any = None,
         links: Any = None,
         timestamps: Any = None,
+        base_labels: Any = None,
+        texts: Any = None,
         top_k: int | None = None,
     ) -> Answers:
-        """As `Relabeler.push`. Missing ids are made up here, so that a retry counts once."""
+        """As `Relabeler.push`. The service encodes `texts` into features.
+
+        Missing ids are made up here, so that a retry counts once.
+        """
         columns = plain_columns(
             scores=scores,
             features=features,
@@ -143,7 +161,11 @@ class Client:
             prefix = uuid4().hex
             columns["ids"] = [f"{prefix}-{row}" for row in range(len(columns["scores"]))]
         keys = self._target | {"top_k": top_k} | column_name_keys(features, side_features)
-        return self._call("relabel", _answers, keys, columns, accept=ARROW)
+        keys |= plain_columns(base_labels=base_labels, texts=texts)
+        answers = self._call("relabel", _answers, keys, columns, accept=ARROW)
+        if answers.warning:
+            warnings.warn(answers.warning, stacklevel=2)
+        return answers
 
     def feedback(
         self,
@@ -166,30 +188,53 @@ class Client:
         features: Any = None,
         ovo: Any = None,
         side_features: Any = None,
+        texts: Any = None,
     ) -> Calibration:
         """As `Relabeler.calibrate`."""
         columns = plain_columns(
             scores=scores, features=features, ovo=ovo, side_features=side_features
         )
-        keys = self._target | plain_columns(labels=labels)
+        keys = self._target | plain_columns(labels=labels, texts=texts)
         keys |= column_name_keys(features, side_features)
         return self._call("calibrate", _json(Calibration), keys, columns, repeatable=False)
 
     def results(self, after: int = 0, limit: int = 1000) -> ResultsPage:
         """Finalized items from a cursor. Pass the answer's `next` to the next call."""
         keys = self._stream | {"after": after, "limit": limit}
-        return self._call("results", _json(ResultsPage), keys)
+        return self._call("results", _record(ResultsPage), keys)
 
     def flush(self) -> int:
         """Finalize all that is in the window, and return how many items that was."""
         return self._call("flush", _json(FinalizedAnswer), self._stream).finalized
 
-    def explain(self, item_id: str | int, *, model_version: str | None = None) -> dict[str, Any]:
+    def review(self, count: int, *, model_version: str | None = None) -> ReviewAnswer:
+        """As `Relabeler.review`, from the version named, or else the client's or the latest."""
+        keys = self._version_or_own(model_version) | {"count": count}
+        return self._call("review", _record(ReviewAnswer), keys, repeatable=False)
+
+    def explain(
+        self,
+        item_id: str | int,
+        at: Literal["now", "served"] = "now",
+        label: ClassName | None = None,
+        *,
+        model_version: str | None = None,
+    ) -> dict[str, Any]:
         """The fields of `Relabeler.explain`, from the version named, or else the client's."""
-        if model_version is None:
-            model_version = self._version["model_version"] or None
-        keys = self._stream | {"id": item_id, "model_version": model_version}
+        keys = self._version_or_own(model_version) | {"id": item_id, "at": at, "label": label}
         return self._call("explain", _json(dict[str, Any]), keys)
+
+    def set_shadow(
+        self, on: bool | Literal["until_gain"], *, model_version: str | None = None
+    ) -> list[str]:
+        """Switch the whole stream, or the version named. Returns the versions that it reached."""
+        keys = self._stream | {"shadow": on, "model_version": model_version}
+        return self._call("shadow", _json(ShadowAnswer), keys).model_versions
+
+    def forget(self, ids: Any) -> int:
+        """Erase these items from the service and its store. Returns how many it had."""
+        keys = self._stream | plain_columns(ids=ids)
+        return self._call("forget", _json(ForgetAnswer), keys).forgotten
 
     def mark_fallback(self, ids: Any) -> None:
         """Record that you served the model's own labels for these items."""
@@ -215,10 +260,18 @@ class Client:
         """Part of the stream's stored records, for `streamcoco backup`. Not public."""
         return self._call("backup", _json(kind), self._stream | {"after": after, "limit": limit})
 
-    def _address(self, stream: str, version: str, classes: Any, score_kind: str | None) -> None:
+    def _address(
+        self, stream: str, version: str, classes: Any, score_kind: str | None, inherit: str | None
+    ) -> None:
         self._stream = {"stream": stream}
         self._version = self._stream | {"model_version": version}
         self._target = self._version | plain_columns(classes=classes) | {"score_kind": score_kind}
+        if inherit is not None:
+            self._target["inherit"] = inherit
+
+    def _version_or_own(self, version: str | None) -> dict[str, Any]:
+        own = self._version["model_version"] or None
+        return self._stream | {"model_version": own if version is None else version}
 
     def _call(
         self,
@@ -316,6 +369,16 @@ def _checked_token(token: str | None) -> str | None:
 
 def _json(kind: type[_Answer]) -> Callable[[httpx.Response], _Answer]:
     return lambda response: msgspec.json.decode(response.content, type=kind)
+
+
+def _record(kind: Any) -> Callable[[httpx.Response], Any]:
+    """Reads a dataclass whose labels may be of any type, true and false included."""
+
+    def read(response: httpx.Response) -> Any:
+        fields = _json(dict[str, Any])(response)
+        return kind(**{key: fields[key] for key in fields.keys() & kind.__dataclass_fields__})
+
+    return read
 
 
 def _answers(response: httpx.Response) -> Answers:

@@ -7,11 +7,13 @@ from streamcoco.cli.consume import consume
 from streamcoco.cli.demo import demo
 from streamcoco.cli.evaluate import evaluate
 from streamcoco.cli.export import export
+from streamcoco.cli.feedback import feedback
 from streamcoco.cli.relabel import relabel
+from streamcoco.cli.review import review
 from streamcoco.cli.serve import serve
 
 
-@click.group(commands=[backup, consume, demo, evaluate, export, relabel, serve])
+@click.group(commands=[backup, consume, demo, evaluate, export, feedback, relabel, review, serve])
 @click.version_option(package_name="streamcoco")
 def main() -> None:
     """Make a deployed classifier more accurate without retraining it."""

@@ -1,7 +1,7 @@
 """Named streams behind a queue, with durable state. Knows neither BentoML nor Ray."""
 
 from streamcoco.host.errors import HostError, code_of
-from streamcoco.host.interface import Answer, Host, Target, new_ids
+from streamcoco.host.interface import Answer, Host, ReviewQueue, Target, new_ids
 from streamcoco.host.settings import Limits, Settings, StreamSettings, load_settings
 from streamcoco.host.states import check_store
 from streamcoco.host.status import HostStatus, StreamStatus
@@ -13,6 +13,7 @@ __all__ = [
     "HostError",
     "HostStatus",
     "Limits",
+    "ReviewQueue",
     "Settings",
     "StreamHost",
     "StreamSettings",

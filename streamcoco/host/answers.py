@@ -1,10 +1,30 @@
 """What was served for the items still in a window, and when. The engine has no clock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import islice
 from typing import Any, NamedTuple
 
-from streamcoco.results import Label
+from streamcoco.results import ClassName, Label
+
+# A true label, or in multi-label mode a partial one: a mark for every class, None where unknown.
+Truth = Label | dict[ClassName, bool | None]
+
+
+def truth_of(classes: Sequence[ClassName], marks: Sequence[int]) -> Truth:
+    """From 1, 0 and -1 for each class."""
+    pairs = zip(classes, marks, strict=True)
+    if -1 not in marks:
+        return [name for name, mark in pairs if mark]
+    return {name: None if mark < 0 else bool(mark) for name, mark in pairs}
+
+
+def revised(old: Truth, new: Truth) -> Truth:
+    """A partial label adds to what was known. Any other replaces it."""
+    if not isinstance(new, dict) or not isinstance(old, dict | list):
+        return new
+    known = old if isinstance(old, dict) else {name: name in old for name in new}
+    marks = [known.get(name) if mark is None else mark for name, mark in new.items()]
+    return truth_of(list(new), [-1 if mark is None else mark for mark in marks])
 
 
 class Given(NamedTuple):
@@ -13,34 +33,40 @@ class Given(NamedTuple):
     time: float | None = None  # Unix seconds.
     served: Label | None = None
     base: Label | None = None
-    truth: Label | None = None  # From feedback.
+    truth: Truth = None  # From feedback.
 
 
 class OpenAnswers:
-    """One entry for each item of a window, oldest first."""
+    """One entry for each item of a window, oldest first. An erased one has a number for its id."""
 
-    def __init__(self, saved: Mapping[str, Sequence[Any]]) -> None:
+    def __init__(self, saved: Mapping[str | int, Sequence[Any]]) -> None:
         self._given = {item: Given(*fields) for item, fields in saved.items()}
 
     def __contains__(self, item: str) -> bool:
         return item in self._given
 
-    def export(self) -> Mapping[str, Sequence[Any]]:
+    def export(self) -> Mapping[str | int, Sequence[Any]]:
         return self._given
 
     def add(self, ids: Sequence[str], time: float | None, served: Any, base: Any) -> None:
         for item, label, model_label in zip(ids, served, base, strict=True):
             self._given[item] = Given(time, label, model_label)
 
-    def teach(self, ids: Sequence[str], truths: Sequence[Label]) -> None:
+    def teach(self, ids: Sequence[str], truths: Sequence[Truth]) -> None:
         for item, truth in zip(ids, truths, strict=True):
             if given := self._given.get(item):
-                self._given[item] = given._replace(truth=truth)
+                self._given[item] = given._replace(truth=revised(given.truth, truth))
 
     def fall_back(self, ids: Sequence[str]) -> None:
         for item in ids:
             if given := self._given.get(item):
                 self._given[item] = given._replace(served=given.base)
+
+    def erase(self, ids: Set[str]) -> None:
+        self._given = dict(
+            (place, Given()) if item in ids or isinstance(item, int) else (item, given)
+            for place, (item, given) in enumerate(self._given.items())
+        )
 
     def peek(self, ids: Sequence[str]) -> list[Given]:
         return [self._given[item] for item in ids]
@@ -49,4 +75,5 @@ class OpenAnswers:
         return [self._given.pop(item) for item in ids]
 
     def keep_newest(self, count: int) -> None:
-        self.take(list(islice(self._given, len(self._given) - count)))
+        for item in list(islice(self._given, len(self._given) - count)):
+            del self._given[item]

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from streamcoco.errors import InputError
 from streamcoco.host.errors import (
@@ -168,21 +167,10 @@ class StreamCache:
             return stream
         self.require(name)
         stream.restore(self._store.load(name))
-        self._warn_of_old_settings(stream)
+        stream.follow_settings()
         self._commit(stream)
         self._admit(stream)
         return stream
-
-    def _warn_of_old_settings(self, stream: Stream) -> None:
-        wanted = self._settings.for_stream(stream.name).config
-        for model in stream.models.values():
-            config = model.engine.config
-            if config != replace(wanted, score_kind=config.score_kind):
-                logger.warning(
-                    "Stream %r keeps the settings it was created with. Reset it, or send a new "
-                    "model_version, to apply the new ones.",
-                    stream.name,
-                )
 
     def _commit(self, stream: Stream) -> None:
         if stream.commit(self._store):

@@ -14,7 +14,7 @@ from streamcoco.host.interface import Request
 _MAX_STEP_CALLS = 256
 _MAX_STEP_BYTES = 4 * 2**20
 # A queued `relabel` may be merged into a step ahead of these. No other call changes places.
-_PASSABLE = frozenset({"relabel", "feedback", "results", "explain", "describe", "backup"})
+_PASSABLE = frozenset({"relabel", "feedback", "results", "review", "explain", "describe", "backup"})
 _CALL_BYTES = 2048  # The call itself and its future.
 _OBJECT_BYTES = 32  # A Python number, and the pointer to it.
 

@@ -4,12 +4,17 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from streamcoco.host.backup import PART_ITEMS
-from streamcoco.host.results_log import from_amendment, from_chunk, to_chunk
+from streamcoco.host.answers import Truth, revised
+from streamcoco.host.results_log import (
+    from_amendment,
+    from_chunk,
+    read_chunks,
+    to_chunk,
+    without_erased,
+)
 from streamcoco.host.settings import Limits, StreamSettings
-from streamcoco.host.store import Chunk, Span, Store
-from streamcoco.host.stream import Stream
-from streamcoco.results import Label
+from streamcoco.host.store import Span, Store
+from streamcoco.host.versions import Versions
 
 Columns = dict[str, list[Any]]
 
@@ -21,24 +26,25 @@ def read_history(store: Store, name: str) -> Iterator[tuple[Columns, bool]]:
     """
     saved = store.load(name)
     news = _news_by_cursor(store, name, saved.span)
-    for chunk in _chunks(store, name, saved.span):
+    for chunk in read_chunks(store, name, saved.span.start):
         columns = from_chunk(chunk)
         for row in range(chunk.stop - chunk.start) if news else ():
             for truth in news.get(chunk.start + row, ()):
                 if truth is None:
                     columns["served_labels"][row] = columns["base_labels"][row]
                 else:
-                    columns["true_labels"][row] = truth
-        yield columns, True
-    stream = Stream(name, StreamSettings(), Limits())
-    stream.restore(saved, follow_settings=False)
+                    columns["true_labels"][row] = revised(columns["true_labels"][row], truth)
+        yield _with_partial_truths(without_erased(columns)), True
+    stream = Versions(name, StreamSettings(), Limits())
+    stream.restore(saved)
     for model in stream.models.values():
         if len(window := model.engine.peek()):
             given = model.answers.peek(window.ids)
-            yield from_chunk(to_chunk(0, model.given_name, window, given)), False
+            columns = from_chunk(to_chunk(0, model.given_name, window, given))
+            yield _with_partial_truths(columns), False
 
 
-def _news_by_cursor(store: Store, name: str, span: Span) -> dict[int, list[Label | None]]:
+def _news_by_cursor(store: Store, name: str, span: Span) -> dict[int, list[Truth]]:
     """An id may come again after the horizon. An amendment is for the last one before it."""
     amendments = store.amendments(name, span.start, span.stop)
     waiting = deque((each.cursor, from_amendment(each)) for each in amendments)
@@ -46,7 +52,7 @@ def _news_by_cursor(store: Store, name: str, span: Span) -> dict[int, list[Label
         (version, item): None for _, items in waiting for version, item, _ in items
     }
     news = defaultdict(list)
-    for chunk in _chunks(store, name, span) if waiting else ():
+    for chunk in read_chunks(store, name, span.start) if waiting else ():
         columns = from_chunk(chunk)
         keys = zip(columns["model_versions"], columns["ids"], strict=True)
         latest.update({key: at for at, key in enumerate(keys, chunk.start) if key in latest})
@@ -57,8 +63,10 @@ def _news_by_cursor(store: Store, name: str, span: Span) -> dict[int, list[Label
     return news
 
 
-def _chunks(store: Store, name: str, span: Span) -> Iterator[Chunk]:
-    cursor = span.start
-    while chunks := store.read(name, cursor, PART_ITEMS).chunks:
-        yield from chunks
-        cursor = chunks[-1].stop
+def _with_partial_truths(columns: Columns) -> Columns:
+    """What feedback said of some classes corrects the engine's label, and is no true label yet."""
+    for row, truth in enumerate(columns["true_labels"]):
+        if isinstance(truth, dict):
+            columns["labels"][row] = revised(columns["labels"][row], truth)
+            columns["true_labels"][row] = None
+    return columns

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from streamcoco.errors import InputError
 from streamcoco.host.errors import code_of
@@ -20,6 +20,7 @@ from streamcoco.results import (
     FeedbackResult,
     Result,
     ResultsPage,
+    Review,
 )
 
 
@@ -37,6 +38,8 @@ class Target:
     score_kind: str | None = None
     # A model version last used before this Unix time gives up its name, if the call cannot fit it.
     replaces_before: float | None = None
+    inherit: str | None = None  # The model version whose labelled examples a new one starts from.
+    encoder: str | None = None  # The identity of what encoded the call's texts. The host sets it.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,6 +48,13 @@ class Answer:
 
     result: Result
     classes: tuple[ClassName, ...]  # The columns of `result.probabilities`.
+    warning: str | None = None  # For a call with `inherit`: why nothing carried over.
+
+
+class ReviewQueue(NamedTuple):
+    review: Review
+    model_version: str
+    texts: list[str | None] | None  # Where the stream keeps them.
 
 
 class Request(NamedTuple):
@@ -61,7 +71,8 @@ class Host(ABC):
     No method but `close` blocks or raises. A future fails with `InputError` or a `HostError`, and
     the call has then changed nothing. When it succeeds, the call is in the store, if there is one.
     A stream's calls take effect in the order they were made, except that a queued `relabel` may
-    pass feedback and reads to share a step. On a cluster, wait for a call to be sure of its order.
+    pass feedback and reads to share a step. A call with `texts` takes its place once they are
+    encoded. For such a call, and on a cluster, wait for it to be sure of its order.
 
     Wait with `future.result(timeout)` or `await asyncio.wrap_future(future)`. Giving up on a
     future does not withdraw its call, so do not write to its arrays until it is done.
@@ -71,6 +82,7 @@ class Host(ABC):
         """Answer `items`, the arguments of `Relabeler.push`. The first call creates the stream.
 
         Missing ids are made up, and missing timestamps are filled in where the stream needs them.
+        `texts` become the features, or the side features where there are features already.
         """
         request = Request(target, items, new_id_prefix())
         return self._call("relabel", target.stream, target.model_version, request)
@@ -116,11 +128,39 @@ class Host(ABC):
         """Finalize all that is in the stream's windows, and return how many items that was."""
         return self._call("flush", stream, None)
 
+    def review(
+        self, stream: str, count: int, model_version: str | None = None
+    ) -> Future[ReviewQueue]:
+        """Pick items to label, from the model version named or else the latest to get items."""
+        return self._call("review", stream, model_version, count, model_version)
+
     def explain(
-        self, stream: str, item_id: str, model_version: str | None = None
+        self,
+        stream: str,
+        item_id: str,
+        model_version: str | None = None,
+        at: str = "now",
+        label: Any = None,
     ) -> Future[Explanation]:
-        """Explain an item that is still in a window."""
-        return self._call("explain", stream, model_version, item_id, model_version)
+        """As `Relabeler.explain`."""
+        return self._call("explain", stream, model_version, item_id, model_version, at, label)
+
+    def set_shadow(
+        self, stream: str, shadow: bool | Literal["until_gain"], model_version: str | None = None
+    ) -> Future[list[str]]:
+        """Switch one model version, or all of them and those to come. Returns their names.
+
+        It holds until the next switch, or until `shadow` is changed in the settings.
+        """
+        return self._call("set_shadow", stream, model_version, shadow, model_version)
+
+    def forget(self, stream: str, ids: Sequence[str]) -> Future[int]:
+        """Erase items from memory and from the store's files. Returns how many were found."""
+        try:
+            texts = read_ids(ids)
+        except InputError as error:
+            return self._refused(error)
+        return self._call("forget", stream, None, texts)
 
     def streams(self) -> Future[list[StreamEntry]]:
         """Every stream, by name."""

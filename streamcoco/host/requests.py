@@ -12,19 +12,19 @@ from streamcoco.core.batch import Batch
 from streamcoco.errors import InputError
 from streamcoco.host.errors import StreamMismatchError
 from streamcoco.host.interface import Request, Target, numbered_ids
+from streamcoco.host.version import ModelVersion
 from streamcoco.inputs.containers import list_of
 from streamcoco.relabeler import Relabeler
 
-_SHARED_COLUMNS = frozenset({"scores", "features", "side_features", "ovo"})
-_RELABEL_COLUMNS = _SHARED_COLUMNS | {"ids", "links", "timestamps"}
+_SHARED_COLUMNS = frozenset({"scores", "features", "side_features", "ovo", "texts"})
+_RELABEL_COLUMNS = _SHARED_COLUMNS | {"ids", "links", "timestamps", "base_labels"}
 _CALIBRATE_COLUMNS = _SHARED_COLUMNS | {"labels"}
+_NOT_FOR_ENGINE = ("texts", "labels")  # Texts are among the features by now.
 _NEW_MODEL = "For a new model, send a new model_version, or reset the stream."
 
 
-def read_items(engine: Relabeler, request: Request) -> Batch:
-    _require_match(engine, request.target)
-    _require_columns(request.items, _RELABEL_COLUMNS)
-    batch = engine.prepare(**request.items)
+def read_items(model: ModelVersion, request: Request) -> Batch:
+    engine, batch = model.engine, _read(model, request.target, request.items, _RELABEL_COLUMNS)
     if batch.ids is None:
         batch = replace(batch, ids=tuple(numbered_ids(request.id_prefix, len(batch))))
     if batch.timestamps is None and engine.config.max_age_seconds is not None:
@@ -32,12 +32,10 @@ def read_items(engine: Relabeler, request: Request) -> Batch:
     return batch
 
 
-def read_rows(engine: Relabeler, target: Target, rows: Mapping[str, Any]) -> tuple[Batch, Any]:
+def read_rows(model: ModelVersion, target: Target, rows: Mapping[str, Any]) -> tuple[Batch, Any]:
     """A `calibrate` call's items and labels."""
-    _require_match(engine, target)
-    _require_columns(rows, _CALIBRATE_COLUMNS)
-    batch = engine.prepare(**{key: value for key, value in rows.items() if key != "labels"})
-    return batch, plain_labels(engine, rows.get("labels"), len(batch))
+    batch = _read(model, target, rows, _CALIBRATE_COLUMNS)
+    return batch, plain_labels(model.engine, rows.get("labels"), len(batch))
 
 
 def plain_labels(engine: Relabeler, labels: Any, count: int) -> Any:
@@ -52,13 +50,37 @@ def plain_labels(engine: Relabeler, labels: Any, count: int) -> Any:
     ]
 
 
-def fits(engine: Relabeler, request: Request) -> bool:
+def fits(model: ModelVersion, request: Request) -> bool:
     """Whether the request is of the model that the engine was made for."""
     try:
-        layout = read_items(engine, request).layout
+        layout = read_items(model, request).layout
     except (InputError, StreamMismatchError):
         return False
-    return engine.layout in (None, layout)
+    return model.engine.layout in (None, layout)
+
+
+def same_classes(ours: Any, theirs: Any) -> bool:
+    """The class 1 and the class "1" are the same, as they are in feedback."""
+    return list(map(str, list_of("classes", ours))) == list(map(str, theirs))
+
+
+def _read(
+    model: ModelVersion, target: Target, columns: Mapping[str, Any], allowed: frozenset[str]
+) -> Batch:
+    _require_match(model.engine, target)
+    _require_columns(columns, allowed)
+    inputs = {key: column for key, column in columns.items() if key not in _NOT_FOR_ENGINE}
+    batch = model.engine.prepare(**inputs)
+    if len(batch) and model.engine.layout is not None and target.encoder != model.setup.encoder:
+        ours, theirs = (
+            f"texts for the encoder {encoder}" if encoder else "no texts"
+            for encoder in (target.encoder, model.setup.encoder)
+        )
+        raise StreamMismatchError(
+            f"texts: this call has {ours}, but stream {target.stream!r} began with {theirs}. "
+            f"{_NEW_MODEL}"
+        )
+    return batch
 
 
 def _no_class(engine: Relabeler, label: Any) -> str:
@@ -83,11 +105,8 @@ def _require_match(engine: Relabeler, target: Target) -> None:
             f"score_kind is {shown(target.score_kind)}, but stream {target.stream!r} has "
             f"{score_kind!r}. {_NEW_MODEL}"
         )
-    if target.classes is None:
-        return
-    classes = tuple(list_of("classes", target.classes))
-    # The class 1 and the class "1" are the same, as they are in feedback.
-    if list(map(str, classes)) != list(map(str, engine.classes)):
+    if target.classes is not None and not same_classes(target.classes, engine.classes):
+        classes = tuple(list_of("classes", target.classes))
         raise StreamMismatchError(
             f"classes are {shown(classes)}, but stream {target.stream!r} has "
             f"{shown(engine.classes)}, in that order. {_NEW_MODEL}"

@@ -1,22 +1,31 @@
 """A stream's finalized items, as chunks in the store and as pages for callers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
+
+import msgspec
 
 from streamcoco.config import shown
 from streamcoco.engine import codec
 from streamcoco.errors import InputError
-from streamcoco.host.answers import Given
+from streamcoco.host.answers import Given, Truth
 from streamcoco.host.errors import CursorExpiredError
 from streamcoco.host.settings import Settings
 from streamcoco.host.store import Amendment, Chunk, Span, Store
-from streamcoco.results import Finalized, Label, ResultsPage
+from streamcoco.results import Finalized, ResultsPage
 
 MAX_PAGE = 100_000
 _MAX_CURSOR = 2**62
 _FINALIZED = ("ids", "labels", "base_labels", "confidence", "changed")
 _GIVEN = {"served_labels": "served", "times": "time", "true_labels": "truth"}  # Since format 2.
 _PAGE = (*_FINALIZED, "served_labels", "times", "model_versions")
+_READ_ITEMS = 10_000
+
+ERASED = ""  # The id of a forgotten result, which keeps its place among the cursors.
+
+
+class _Ids(msgspec.Struct):
+    ids: list[str]
 
 
 def to_chunk(start: int, version: str, finalized: Finalized, given: Sequence[Given]) -> Chunk:
@@ -34,17 +43,50 @@ def from_chunk(chunk: Chunk) -> dict[str, list[Any]]:
     return columns
 
 
+def chunk_ids(chunk: Chunk) -> list[str]:
+    return msgspec.msgpack.decode(chunk.data, type=_Ids).ids
+
+
+def chunk_without(chunk: Chunk, ids: Set[str]) -> Chunk:
+    columns = from_chunk(chunk)
+    version = columns.pop("model_versions")[0]
+    for row in [row for row, item in enumerate(columns["ids"]) if item in ids]:
+        for name, column in columns.items():
+            column[row] = ERASED if name == "ids" else None
+    return chunk._replace(data=codec.pack({"version": version, **columns}))
+
+
+def without_erased(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    if ERASED not in columns["ids"]:
+        return columns
+    rows = [row for row, item in enumerate(columns["ids"]) if item != ERASED]
+    return {name: [column[row] for row in rows] for name, column in columns.items()}
+
+
+def read_chunks(store: Store, stream: str, after: int) -> Iterator[Chunk]:
+    while chunks := store.read(stream, after, _READ_ITEMS).chunks:
+        yield from chunks
+        after = chunks[-1].stop
+
+
 def to_amendment(
-    cursor: int, version: str, ids: Sequence[str], truths: Sequence[Label | None]
+    cursor: int, version: str, ids: Sequence[str], truths: Sequence[Truth]
 ) -> Amendment:
     """In place of a true label, None says that the model's own label was served."""
     return Amendment(cursor, codec.pack([version, ids, truths]))
 
 
-def from_amendment(amendment: Amendment) -> list[tuple[str, str, Label | None]]:
+def from_amendment(amendment: Amendment) -> list[tuple[str, str, Truth]]:
     """The model version, id and true label of each item."""
     version, ids, truths = codec.unpack(amendment.data)
     return [(version, item, truth) for item, truth in zip(ids, truths, strict=True)]
+
+
+def amendment_without(amendment: Amendment, ids: Set[str]) -> Amendment:
+    version, items, truths = codec.unpack(amendment.data)
+    rows = [row for row, item in enumerate(items) if item not in ids]
+    kept = [items[row] for row in rows], [truths[row] for row in rows]
+    return to_amendment(amendment.cursor, version, *kept)
 
 
 def oldest_cursor(span: Span, max_results: int) -> int:
@@ -79,9 +121,16 @@ def read_page(store: Store, stream: str, after: int, limit: int, settings: Setti
             "was deleted or restored from a backup, start again from 0."
         )
     columns: dict[str, list[Any]] = {name: [] for name in _PAGE}
-    for chunk in page.chunks:
-        values = from_chunk(chunk)
-        rows = slice(max(start - chunk.start, 0), start + limit - chunk.start)
-        for name, column in columns.items():
-            column.extend(values[name][rows])
-    return ResultsPage(**columns, next=first + start + len(columns["ids"]))
+    chunks, wanted = page.chunks, limit
+    while chunks and wanted:  # More than once only where results were forgotten.
+        for chunk in chunks:
+            rows = slice(max(start - chunk.start, 0), start + wanted - chunk.start)
+            part = {name: values[rows] for name, values in from_chunk(chunk).items()}
+            start += len(part["ids"])
+            part = without_erased(part)
+            wanted -= len(part["ids"])
+            for name, column in columns.items():
+                column.extend(part[name])
+        is_short = wanted and start < page.span.stop
+        chunks = store.read(stream, start, wanted).chunks if is_short else []
+    return ResultsPage(**columns, next=first + start)

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from streamcoco.config import Config, shown
+from streamcoco.engine.costs import Costs
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
 from streamcoco.results import ClassName
+from streamcoco.text.encoder import TextEncoder, require_extra
 
 MIB = 2**20
 MAX_NAME_LENGTH = 200
@@ -56,10 +58,23 @@ class StreamSettings:
     classes: tuple[ClassName, ...] | None = None  # Otherwise the first call brings them.
     config: Config = field(default_factory=Config)
     split: int = 1  # Windows that share the stream's calls, on a cluster.
+    encoder: str | PathLike[str] | TextEncoder | None = None  # For texts. None is the default one.
+    keep_texts: bool = False  # For the review queue.
 
     def __post_init__(self) -> None:
         if self.classes is not None:
-            object.__setattr__(self, "classes", Reader(self.classes, self.config).classes)
+            classes = Reader(self.classes, self.config).classes
+            object.__setattr__(self, "classes", classes)
+            Costs(classes, self.config)  # It refuses a class that the stream lacks.
+        if self.encoder is not None:
+            if not (self.encoder and isinstance(self.encoder, str | PathLike | TextEncoder)):
+                raise InputError(
+                    "encoder must be a folder or a name on the Hugging Face Hub, not "
+                    f"{shown(self.encoder)}."
+                )
+            require_extra()
+        if type(self.keep_texts) is not bool:
+            raise InputError(f"keep_texts must be true or false, not {shown(self.keep_texts)}.")
         if type(self.split) is not int or not 1 <= self.split <= MAX_SPLIT:
             raise InputError(
                 f"split must be a whole number from 1 to {MAX_SPLIT}, not {shown(self.split)}."
@@ -116,14 +131,14 @@ def _settings(document: dict[str, Any]) -> Settings:
 
 
 def _stream_settings(table: object, where: str, defaults: dict[str, Any]) -> StreamSettings:
-    keys = ["classes", "split", *(key.name for key in fields(Config))]
-    values = defaults | _table(table, where, keys)
-    classes, split = values.pop("classes", None), values.pop("split", 1)
-    for key in ("proportions", "max_age_seconds"):
+    own_keys = [key.name for key in fields(StreamSettings) if key.name != "config"]
+    values = defaults | _table(table, where, [*own_keys, *(key.name for key in fields(Config))])
+    own = {key: values.pop(key) for key in own_keys if key in values}
+    for key in ("proportions", "max_age_seconds", "thresholds", "class_weights"):
         if values.get(key) is False:  # TOML has no null.
             values[key] = None
     try:
-        return StreamSettings(classes=classes, config=Config(**values), split=split)
+        return StreamSettings(config=Config(**values), **own)
     except InputError as error:
         raise InputError(f"{where} {error}") from None
 

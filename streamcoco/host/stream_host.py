@@ -8,8 +8,10 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from streamcoco.errors import InputError
 from streamcoco.host.calls import Call, CallQueue
-from streamcoco.host.errors import HostError
+from streamcoco.host.encoding import Encoding, has_texts
+from streamcoco.host.errors import HostError, code_of
 from streamcoco.host.interface import Host
 from streamcoco.host.meters import Meters
 from streamcoco.host.settings import Settings
@@ -43,6 +45,7 @@ class StreamHost(Host):
         self._queue = CallQueue(settings.limits.max_queue_bytes)
         self._meters = Meters()
         self._writer = Writer(settings, self._store, self._queue, self._meters)
+        self._encoding = Encoding(settings, self._enqueue, self._refuse)
         self._thread = threading.Thread(target=self._run, name="streamcoco-writer", daemon=True)
         self._thread.start()
 
@@ -51,11 +54,14 @@ class StreamHost(Host):
         if name == "mark_fallback":
             self._meters.count_fallbacks(stream, len(arguments[1]))
         try:
-            self._queue.put(call)
-        except HostError as error:
-            self._meters.count_refusal(stream, error.code)
-            call.future.set_exception(error)
+            (self._encoding.put if has_texts(call) else self._queue.put)(call)
+        except (InputError, HostError) as error:
+            self._refuse(call, error)
         return call.future
+
+    def wait_for_encoders(self) -> None:
+        """Until those that the settings name are loaded, or have failed and been logged."""
+        self._encoding.wait()
 
     def count_refusal(self, code: str) -> None:
         self._meters.count_refusal("", code)
@@ -83,8 +89,19 @@ class StreamHost(Host):
         )
 
     def close(self) -> None:
+        self._encoding.close()
         self._queue.close()
         self._thread.join()
+
+    def _enqueue(self, call: Call) -> None:
+        try:
+            self._queue.put(call)
+        except HostError as error:
+            self._refuse(call, error)
+
+    def _refuse(self, call: Call, error: Exception) -> None:
+        self._meters.count_refusal(call.stream, code_of(error))
+        call.future.set_exception(error)
 
     def _run(self) -> None:
         try:

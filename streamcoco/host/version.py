@@ -3,18 +3,21 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from streamcoco.core.batch import Batch
 from streamcoco.engine import codec
 from streamcoco.engine.policy import named
-from streamcoco.host.answers import OpenAnswers
+from streamcoco.host.answers import OpenAnswers, Truth, truth_of
 from streamcoco.host.peaks import Peaks, raised
 from streamcoco.host.store import Entry, Snapshot
+from streamcoco.host.texts import KeptTexts
 from streamcoco.relabeler import Relabeler, Step
 from streamcoco.results import Label
 
 # The names in the journal, which never change, and the engine's methods that apply them again.
+# One more, "texts", is the host's own.
 _METHODS = {
     "step": "replay",
     "feedback": "feedback",
@@ -22,6 +25,7 @@ _METHODS = {
     "fallback": "mark_fallback",
     "flush": "flush",
     "shadow": "set_shadow",
+    "review": "apply_draw",
 }
 
 # A snapshot is due when the journal has outgrown it or would be slow to replay. Both bounds are
@@ -35,11 +39,24 @@ _MAX_SNAPSHOT_AGE = 300.0
 SET_ASIDE = " (replaced "  # Joins a name to a time, when another model has taken the name over.
 
 
+@dataclass(slots=True, kw_only=True)
+class Setup:
+    """What the host knows of a model version beyond its engine. Stored with each snapshot."""
+
+    stated: list[str] | None = None  # Of "classes" and "score_kind", those that callers gave.
+    settings_shadow: Any = False  # `shadow` in the settings, when they were last followed.
+    stream_shadow: Any = None  # From a switch of the whole stream, which later versions take on.
+    encoder: str | None = None  # The identity of the text encoder.
+    warning: str | None = None  # Why it inherited nothing.
+
+
 class ModelVersion:
-    def __init__(self, name: str, engine: Relabeler) -> None:
+    def __init__(self, name: str, engine: Relabeler, setup: Setup) -> None:
         self.name = name
         self.engine = engine
+        self.setup = setup
         self.answers = OpenAnswers({})
+        self.texts = KeptTexts({})
         self.peaks: Peaks = {}
         self.created = self.used = time.time()
         self.saved: float | None = None  # None until the store has it.
@@ -50,12 +67,14 @@ class ModelVersion:
 
     @classmethod
     def restore(cls, snapshot: Snapshot, journal: Iterable[Entry]) -> "ModelVersion":
-        model = cls(snapshot.version, Relabeler.from_bytes(snapshot.data))
+        model = cls(snapshot.version, Relabeler.from_bytes(snapshot.data), Setup())
         model.created, model.used = snapshot.created, snapshot.used
         model.note_snapshot(snapshot, seconds=0.0)
         if snapshot.answers:
             saved = codec.unpack(snapshot.answers)
             model.answers, model.peaks = OpenAnswers(saved["items"]), saved["peaks"]
+            model.setup = Setup(**saved.get("setup", {}))
+            model.texts = KeptTexts(saved.get("texts", {}))
         else:  # Format 1.
             unknown = [None] * len(model.engine)
             model.answers.add(model.engine.peek().ids, None, unknown, unknown)
@@ -79,19 +98,31 @@ class ModelVersion:
         return step
 
     def apply(self, name: str, arguments: Sequence[Any]) -> Any:
+        if name == "texts":
+            config = self.engine.config
+            horizon = max(config.horizon, config.window_for(len(self.engine.classes)))
+            return self.texts.add(arguments[0], arguments[1], horizon)
         start = time.perf_counter()
-        before = self.engine.stats() if name in ("feedback", "fallback") else None
+        if name in ("feedback", "fallback", "review"):
+            self.peaks = raised(self.peaks, self.engine.stats())
         outcome = getattr(self.engine, _METHODS[name])(*arguments)
         self.replay_seconds += time.perf_counter() - start
-        if before is not None and (name == "fallback" or outcome.repeated):
-            self.peaks = raised(self.peaks, before)
         if name == "step":
             self.note_answers(*arguments)
         elif name == "feedback":
-            self.answers.teach(arguments[0], self.label_names(arguments[1]))
+            self.answers.teach(arguments[0], self.truths(arguments[1]))
         elif name == "fallback":
             self.answers.fall_back(*arguments)
         return outcome
+
+    def forget(self, ids: Sequence[str]) -> set[str]:
+        """Returns the ids that it knew. It is then stored whole, as its journal may name them."""
+        known = set(filter(self.engine.knows, ids))
+        self.engine.forget(ids)
+        self.answers.erase(known)
+        self.texts.drop(ids)
+        self.saved = None
+        return known
 
     def note_answers(self, record: Any) -> None:
         """Call once `used` is the time of the step."""
@@ -99,7 +130,12 @@ class ModelVersion:
         self.answers.add(record["batch"].ids, self.used, served, base)
 
     def label_names(self, labels: Any) -> list[Label]:
-        return labels if isinstance(labels, list) else named(self.engine.classes, labels)
+        return named(self.engine.classes, labels)
+
+    def truths(self, labels: Any) -> list[Truth]:
+        if isinstance(labels, list):
+            return labels
+        return [truth_of(self.engine.classes, marks) for marks in labels.tolist()]
 
     def entry(self, name: str, arguments: Sequence[Any]) -> Entry:
         data = codec.pack([name, list(arguments)])
@@ -109,7 +145,8 @@ class ModelVersion:
     def snapshot(self, due: float) -> Snapshot:
         data = self.engine.to_bytes()
         when = None if due == math.inf else due
-        answers = codec.pack({"items": self.answers.export(), "peaks": self.peaks})
+        records = {"items": self.answers.export(), "peaks": self.peaks}
+        answers = codec.pack(records | {"setup": asdict(self.setup), "texts": self.texts.export()})
         return Snapshot(self.name, data, self.created, time.time(), self.used, when, answers)
 
     def note_snapshot(self, snapshot: Snapshot, seconds: float) -> None:

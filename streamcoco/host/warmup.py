@@ -34,9 +34,11 @@ def warm_up() -> None:
         relabeler.calibrate(labels=labels, **inputs)
         ids = [f"i{row}" for row in range(count)]
         relabeler.push(**inputs, ids=ids, timestamps=np.arange(count), links=[ids[:1]] * count)
+        relabeler.review(4)
         relabeler.feedback(ids, labels)
         relabeler.push(**{name: column[:1] for name, column in inputs.items()})
         relabeler.explain(ids[-1])
+        relabeler.explain(ids[-1], at="served")
         relabeler.flush()
     for dtype in (np.float32, np.float64):
         Relabeler(range(classes)).push(np.full((1, classes), 1 / classes, dtype))

@@ -125,6 +125,7 @@ class Writer:
             "backup": self._backup,
             "describe": self._describe,
             "mark_fallback": self._mark_fallback,
+            "forget": self._forget_items,
             "delete": self.cache.delete,
         }
         if call.name in ("reset", "delete"):
@@ -161,6 +162,17 @@ class Writer:
             self._early_fallbacks.popitem(last=False)
         if failure is not None:
             raise failure
+
+    def _forget_items(self, name: str, ids: Sequence[str]) -> int:
+        erased = set(ids)
+        for key in [key for key in self._early_fallbacks if key[0] == name and key[2] in erased]:
+            del self._early_fallbacks[key]
+        with self.cache.changing(name) as stream:
+            stream.forget(ids)
+        if meter := self._meters.meter(name):
+            meter.forget_changes()
+        found, stream.erased = len(stream.erased), set()
+        return found
 
     def _forget(self, name: str) -> None:
         for key in [key for key in self._early_fallbacks if key[0] == name]:

@@ -16,13 +16,14 @@ class ModelAlone:
     """Reads the model's own labels from its scores."""
 
     def __init__(self, classes: Sequence[ClassName], config: Config) -> None:
+        self.config = config
         self._reader = Reader(classes, config)
         self.classes = self._reader.classes
         self._policy = Policy(self.classes, config)
 
-    def answer(self, scores: Any, ids: Any) -> Answers:
-        batch = self._reader.batch(scores=scores, ids=ids)
-        decisions = self._policy.model_alone(batch.scores)
+    def answer(self, scores: Any, ids: Any, base_labels: Any = None) -> Answers:
+        batch = self._reader.batch(scores=scores, ids=ids, base_labels=base_labels)
+        decisions = self._policy.model_alone(batch.scores, batch.base_labels)
         labels = named(self.classes, decisions.base)
         return Answers(
             ids=list(batch.ids or ()),
@@ -38,6 +39,9 @@ class ModelAlone:
 
     def warm_up(self) -> None:
         """Load the kernels now: a fallback is needed just when there is no time left."""
-        count = len(self.classes)
+        count, is_label = len(self.classes), self.config.score_kind == "label"
+        label: Any = [[]] if self.config.multilabel else self.classes[:1]
         for dtype in (np.float32, np.float64):
-            self.answer(np.full((1, count), 1 / count, dtype), ["warm-up"])
+            scores = np.full((1, count), 1 / count, dtype)
+            for chosen in (None, label):
+                self.answer(label if is_label else scores, ["warm-up"], chosen)

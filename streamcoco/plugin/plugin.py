@@ -18,10 +18,11 @@ import numpy as np
 from streamcoco.client import Answers
 from streamcoco.config import Config
 from streamcoco.errors import InputError
-from streamcoco.host import Answer, Settings, StreamSettings, Target, new_ids
+from streamcoco.host import Answer, Host, Settings, StreamHost, StreamSettings, Target, new_ids
 from streamcoco.host.errors import StreamMismatchError
 from streamcoco.host.settings import require_name
 from streamcoco.inputs.containers import list_of, rows_of
+from streamcoco.plugin.calls import StreamCalls
 from streamcoco.plugin.fallback import ModelAlone
 from streamcoco.plugin.remote import RemoteRuntime
 from streamcoco.results import ClassName
@@ -32,6 +33,8 @@ from streamcoco.serving.operations import FEEDBACK, OPERATIONS
 from streamcoco.serving.refusals import ServiceError
 from streamcoco.serving.routes import create_app
 from streamcoco.serving.runtime import LocalRuntime, Runtime
+from streamcoco.text import TextEncoder
+from streamcoco.text.model import find_model
 
 logger = logging.getLogger("streamcoco")
 
@@ -39,23 +42,30 @@ Service = TypeVar("Service")
 
 _LOG_INTERVAL_SECONDS = 10.0
 _MAX_MISFITS = 10  # Refused calls, with none answered yet, that turn the service unready.
+_INPUTS = frozenset(
+    {"features", "side_features", "ovo", "links", "timestamps", "base_labels", "texts"}
+)
+# What the fallback needs, so a plugin with a `url` may be given them too.
+_RULE = ("score_kind", "multilabel", "thresholds", "class_weights")
 
 
-class Plugin:
+class Plugin(StreamCalls):
     """One stream inside your service. Decorate the service with `attach`, then call `relabel`.
 
     Args:
         classes: The names of the score columns.
-        config: As for `Relabeler`. With `url`, all but `score_kind` and `multilabel` belong in
-            that server's config file.
+        config: As for `Relabeler`. With `url`, the settings belong in that server's config file.
         stream: The stream's name, in metrics and on a shared server.
         model_version: Keeps a retrained model's items in a window of their own.
+        inherit: The earlier model version whose labelled examples a new one starts from.
+        encoder: For `texts`: a `TextEncoder`, or its model. It is then loaded before any call.
+        keep_texts: Store the latest `texts`, for the review queue.
         state: The folder in which the stream survives a restart or a crash. By default, one for
             this service in the user's own state folder. False keeps it in memory only.
         url: A shared `streamcoco serve`, for a service with several workers or replicas.
         budget_seconds: After this long, `relabel` answers with the model's own labels.
         prefix: Where the plugin's routes are.
-        admin: Also serve the live page, and the routes that read, flush and reset the stream.
+        admin: Also serve the live page, and the routes that read and manage the stream.
     """
 
     def __init__(
@@ -65,6 +75,9 @@ class Plugin:
         *,
         stream: str = "default",
         model_version: str = "",
+        inherit: str | None = None,
+        encoder: str | PathLike[str] | TextEncoder | None = None,
+        keep_texts: bool = False,
         state: str | PathLike[str] | Literal[False] | None = None,
         url: str | None = None,
         budget_seconds: float = 0.25,
@@ -74,17 +87,19 @@ class Plugin:
         config = config or Config()
         self._model = ModelAlone(classes, config)
         require_name("stream", stream)
-        if model_version != "":
-            require_name("model_version", model_version)
+        for key, version in (("model_version", model_version), ("inherit", inherit or "")):
+            if version != "":
+                require_name(key, version)
         if not 0 < budget_seconds < math.inf:
             raise InputError(f"budget_seconds must be a positive number, not {budget_seconds}.")
         if not prefix.strip("/"):
             raise InputError('prefix must be a path of its own, such as "/streamcoco".')
         self._target = Target(
-            stream, model_version, self._model.classes, config.score_kind, time.time()
+            stream, model_version, self._model.classes, config.score_kind, time.time(), inherit
         )
         self._is_attached = self._has_answered = False
         self._misfits = 0
+        self._encoder = encoder
         self._budget = budget_seconds
         self._prefix = f"/{prefix.strip('/')}"
         self._admin = admin
@@ -92,9 +107,13 @@ class Plugin:
         self._runtime: Runtime
         if url:
             _require_nothing_local(config, state, admin)
-            self._runtime = RemoteRuntime(url, self._target, budget_seconds)
+            if encoder is not None or keep_texts:
+                raise InputError("With url=, set encoder and keep_texts in the server's config.")
+            self._runtime = RemoteRuntime(url, self._target, budget_seconds, self._follow_rule)
         else:
-            settings = Settings(defaults=StreamSettings(config=config))
+            settings = Settings(
+                defaults=StreamSettings(config=config, encoder=encoder, keep_texts=keep_texts)
+            )
             state = environment.state() if state is None or state == "" else state
             advice = "run `streamcoco serve` and give the plugin its url=."
             self._runtime = LocalRuntime(settings, state, advice, owns_process=False)
@@ -127,15 +146,18 @@ class Plugin:
         setattr(
             service.inner, "1_streamcoco_warm_up", bentoml.on_startup(lambda _: self._warm_up())
         )
+        service.inner._streamcoco_check_encoder = bentoml.on_deployment(
+            lambda: self._check_encoder()
+        )
         service.inner.__is_ready__ = self._readiness(getattr(service.inner, "__is_ready__", None))
         self._is_attached = True
         return service
 
     def relabel(self, *, scores: Any, ids: Any = None, **more: Any) -> Answers:
-        """Answer within the budget. Takes the arguments of `Relabeler.push`.
+        """Answer within the budget. Takes the arguments of `Relabeler.push`, and `texts`.
 
-        Raises `InputError` only where `scores` or `ids` are wrong, since then there is no answer
-        to fall back on.
+        Raises `InputError` only where `scores`, `ids` or `base_labels` are wrong, since then there
+        is no answer to fall back on.
         """
         items, call = self._submit(scores, ids, more)
         try:
@@ -152,12 +174,37 @@ class Plugin:
         except Exception as error:
             return self._fall_back(items, error)
 
+    def _check_encoder(self) -> None:
+        """In the supervisor, which would restart a failing worker for ever."""
+        if isinstance(self._encoder, str | PathLike):
+            try:
+                find_model(self._encoder)
+            except InputError as error:
+                raise SystemExit(f"streamcoco: {error}") from None
+
+    def _follow_rule(self, theirs: Config) -> None:
+        """The fallback must choose as the shared server does."""
+        ours = self._model.config
+        rule = replace(ours, thresholds=theirs.thresholds, class_weights=theirs.class_weights)
+        if _spelled(rule) != _spelled(ours):
+            model = ModelAlone(self._model.classes, rule)
+            model.warm_up()
+            self._model = model
+            logger.warning(
+                "streamcoco's fallback takes the shared server's thresholds (%s) and "
+                "class_weights (%s). Give the plugin the same, for when it starts alone.",
+                rule.thresholds,
+                rule.class_weights,
+            )
+
     def _warm_up(self) -> None:
         self._model.warm_up()
         if isinstance(self._runtime, LocalRuntime):  # No call should wait while it is loaded.
             host, stream = self._runtime.host, self._target.stream
             if any(entry.name == stream for entry in host.streams().result()):
                 host.describe(stream).exception()
+            if self._encoder is not None and isinstance(host, StreamHost):
+                host.wait_for_encoders()
 
     def _readiness(self, existing: Any) -> Any:
         async def is_ready(instance: object) -> bool:
@@ -169,28 +216,33 @@ class Plugin:
 
         return is_ready
 
-    def _submit(
-        self, scores: Any, ids: Any, more: dict[str, Any]
-    ) -> tuple[dict[str, Any], Future[Answer]]:
+    def _host(self) -> Host:
         if not hasattr(self._runtime, "host"):
             if not self._is_attached or bentoml.server_context.worker_index is None:
                 raise RuntimeError(
                     "The plugin has not started. Decorate the service with @plugin.attach, and "
-                    "call relabel while it is being served."
+                    "call it while it is being served."
                 )
             self._runtime.start()  # The service's `__init__` runs before any hook.
-        for name in more.keys() - {"features", "side_features", "ovo", "links", "timestamps"}:
+        return self._runtime.host
+
+    def _submit(
+        self, scores: Any, ids: Any, more: dict[str, Any]
+    ) -> tuple[dict[str, Any], Future[Answer]]:
+        host = self._host()
+        for name in more.keys() - _INPUTS:
             raise TypeError(f"relabel() got an unexpected keyword argument {name!r}")
         ids = new_ids(len(rows_of("scores", scores))) if ids is None else list_of("ids", ids)
         # The engine may read an array after the budget is over and the caller has reused it.
         items = {
             name: column.copy() if isinstance(column, np.ndarray) else column
             for name, column in {"scores": scores, "ids": ids, **more}.items()
+            if column is not None or name == "scores"
         }
-        return items, self._runtime.host.relabel(self._target, items)
+        return items, host.relabel(self._target, items)
 
     def _fall_back(self, items: dict[str, Any], error: Exception) -> Answers:
-        answers = self._model.answer(items["scores"], items["ids"])
+        answers = self._model.answer(items["scores"], items["ids"], items.get("base_labels"))
         reason = _reason(error)
         if reason == "invalid_input" or getattr(error, "code", "") == StreamMismatchError.code:
             self._misfits += 1
@@ -219,7 +271,14 @@ class Plugin:
             probabilities=result.probabilities,
             confidence=result.confidence,
             classes=list(answer.classes),
+            warning=answer.warning,
         )
+
+
+def _spelled(config: Config) -> list[dict[str, float]]:
+    """Its costs, with class names as JSON has them."""
+    costs = (config.thresholds or {}, config.class_weights or {})
+    return [{str(name): value for name, value in each.items()} for each in costs]
 
 
 def _reason(error: Exception) -> str:
@@ -235,7 +294,7 @@ def _require_nothing_local(config: Config, state: object, admin: bool) -> None:
         raise InputError("With url=, the shared server keeps the state. Give it --state instead.")
     if admin:
         raise InputError("With url=, use the shared server's routes instead of admin=True.")
-    defaults = replace(Config(), score_kind=config.score_kind, multilabel=config.multilabel)
+    defaults = replace(Config(), **{key: getattr(config, key) for key in _RULE})
     for key, value in config.to_dict().items():
         if value != getattr(defaults, key):
             raise InputError(f"With url=, set {key} in the shared server's config file instead.")

@@ -2,22 +2,30 @@
 
 import logging
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import fields
+from functools import partial
 from itertools import islice
 from typing import Any, cast
 
 from streamcoco.client import Answers, Client, service_url
-from streamcoco.host import Host, Target
-from streamcoco.results import FeedbackResult
+from streamcoco.config import Config
+from streamcoco.errors import InputError
+from streamcoco.host import Host, ReviewQueue, Target
+from streamcoco.inputs.ids import read_ids
+from streamcoco.results import Explanation, FeedbackResult, Neighbor, Review
 from streamcoco.serving.limits import MAX_ITEMS
 from streamcoco.serving.refusals import ServiceError
 from streamcoco.serving.runtime import Runtime
 
 logger = logging.getLogger("streamcoco")
 
+_COSTS = ("thresholds", "class_weights")
 _CONNECTIONS = 32
 _MIN_TIMEOUT_SECONDS = 5.0
+_PATIENT_SECONDS = 60.0  # For calls without a budget. Erasing writes the server's store anew.
 _MAX_UNREPORTED = 100_000  # The default horizon: the server would not recognise older ids.
 _REPORT_PAUSE_SECONDS = 0.5
 
@@ -25,25 +33,31 @@ _REPORT_PAUSE_SECONDS = 0.5
 class RemoteRuntime(Runtime):
     """Streams live on a shared server, which also exports their metrics."""
 
-    def __init__(self, url: str, target: Target, budget_seconds: float) -> None:
+    def __init__(
+        self, url: str, target: Target, budget_seconds: float, follow: Callable[[Config], None]
+    ) -> None:
+        """`follow` gets the stream's costs, each time that the server is reached anew."""
         super().__init__()
         service_url(url)
         self._url = url
         self._target = target
+        self._follow = follow
         self._timeout = max(budget_seconds, _MIN_TIMEOUT_SECONDS)
 
     def _open_host(self) -> Host:
         score_kind: Any = self._target.score_kind
-        client = Client(
+        connect = partial(
+            Client,
             self._url,
             stream=self._target.stream,
             model_version=self._target.model_version,
+            inherit=self._target.inherit,
             classes=self._target.classes,
             score_kind=score_kind,
-            timeout=self._timeout,
             retries=0,
         )
-        return cast(Host, RemoteStream(client))
+        clients = connect(timeout=self._timeout), connect(timeout=_PATIENT_SECONDS)
+        return cast(Host, RemoteStream(*clients, self._follow))
 
     def _export_host_metrics(self) -> None:
         pass
@@ -52,8 +66,10 @@ class RemoteRuntime(Runtime):
 class RemoteStream:
     """The calls that a plugin makes on a `Host`, for the one stream that `client` addresses."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, patient: Client, follow: Callable[[Config], None]) -> None:
+        self._client, self._patient = client, patient
+        self._follow = follow
+        self._has_settings = False
         self._pool = ThreadPoolExecutor(_CONNECTIONS, thread_name_prefix="streamcoco")
         self._unreported: dict[str, None] = {}  # Ids served with the model's label, oldest first.
         self._changed = threading.Condition()
@@ -61,10 +77,15 @@ class RemoteStream:
         self._reporter = threading.Thread(target=self._keep_reporting, daemon=True)
         self._reporter.start()
 
-    def relabel(self, _: Target, items: Mapping[str, Any]) -> Future[Answers]:
+    def relabel(self, target: Target, items: Mapping[str, Any]) -> Future[Answers]:
         def call() -> Answers:
             self._report_first(items["ids"])
-            return self._client.relabel(**items)
+            answers = self._client.relabel(**items)
+            if not self._has_settings:
+                self._has_settings = True
+                with suppress(RuntimeError):  # The pool has shut down.
+                    self._pool.submit(self._read_settings, target.model_version)
+            return answers
 
         return self._pool.submit(call)
 
@@ -77,8 +98,40 @@ class RemoteStream:
 
         return self._pool.submit(call)
 
+    def review(self, _: str, count: int, version: str | None) -> Future[ReviewQueue]:
+        def call() -> ReviewQueue:
+            answer = self._patient.review(count, model_version=version)
+            review = Review(**{key.name: getattr(answer, key.name) for key in fields(Review)})
+            return ReviewQueue(review, answer.model_version, answer.texts)
+
+        return self._pool.submit(call)
+
+    def explain(
+        self, stream: str, item_id: str, version: str | None, at: Any, label: Any
+    ) -> Future[Explanation]:
+        def call() -> Explanation:
+            self._report_first([item_id])
+            found = self._patient.for_stream(stream).explain(
+                item_id, at, label, model_version=version
+            )
+            found["neighbors"] = [Neighbor(**each) for each in found["neighbors"]]
+            return Explanation(**{key.name: found[key.name] for key in fields(Explanation)})
+
+        return self._pool.submit(call)
+
+    def set_shadow(self, _: str, on: Any, version: str | None) -> Future[list[str]]:
+        return self._pool.submit(self._patient.set_shadow, on, model_version=version)
+
+    def forget(self, _: str, ids: Any) -> Future[int]:
+        def call() -> int:
+            self._forget(list(read_ids(ids)))
+            return self._patient.forget(ids)
+
+        return self._pool.submit(call)
+
     def mark_fallback(self, _: Target, ids: Sequence[str]) -> None:
         """Tell the server as soon as it listens. It may be down, which is why we fell back."""
+        self._has_settings = False  # It may come back with others.
         with self._changed:
             self._unreported |= dict.fromkeys(ids)
             excess = max(len(self._unreported) - _MAX_UNREPORTED, 0)
@@ -92,6 +145,15 @@ class RemoteStream:
             self._changed.notify()
         self._reporter.join()
         self._client.close()
+        self._patient.close()
+
+    def _read_settings(self, version: str) -> None:
+        try:
+            for each in self._client.describe()["versions"]:
+                if each["model_version"] == version:
+                    self._follow(Config(**{key: each["config"].get(key) for key in _COSTS}))
+        except (ServiceError, InputError) as error:
+            logger.warning("streamcoco could not read the shared server's settings. %s", error)
 
     def _report_first(self, ids: Sequence[Any]) -> None:
         """A retry or a true label must find the server knowing what was served."""

@@ -85,9 +85,10 @@ class Gate:
             message, code = "Pages from other sites may not call this service.", "cross_site"
         else:
             return None
-        if code == "unauthorized" and method == "GET" and path.endswith("/dashboard"):
+        if code == "unauthorized" and method == "GET" and path.rstrip("/").endswith("/dashboard"):
             return page(status_code=401)  # It holds no data, and asks for the token.
-        self._metrics.count_refusal(code)
+        if not (code == "unauthorized" and path.endswith("/dashboard/data")):  # A typing error.
+            self._metrics.count_refusal(code)
         response = error_response(ServiceError(message, code))
         if code == "method_not_allowed":
             response.headers["Allow"] = str(allowed)

@@ -4,17 +4,20 @@ The types fix structure, and with it how deep JSON may nest. Values are checked 
 `streamcoco.inputs`, which is why a null is let through to be refused there by its item's name.
 """
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from streamcoco.config import ScoreKind
+from streamcoco.results import Review
 from streamcoco.serving.limits import MAX_ITEMS
 
 Id = str | int | float
 ClassName = str | int | bool
-Label = ClassName | list[ClassName]
-TrueLabel = ClassName | float | list[ClassName | float | None] | None
+Label = ClassName | list[ClassName] | None
+Marks = dict[str, bool | float | None]  # In multi-label mode, of only some classes.
+TrueLabel = ClassName | float | list[ClassName | float | None] | Marks | None
 Cell = float | bool | str | None
 # A {"label", "score"} or a token's log-probability, and the levels that APIs put around those.
 Score = dict[str, Cell | list[Cell]]
@@ -36,7 +39,9 @@ class RowsRequest(StreamRequest, kw_only=True):
     model_version: str = ""
     classes: list[ClassName] | None = None
     score_kind: ScoreKind | None = None
+    inherit: str | None = None  # The model version from whose labels a new one starts.
     scores: Scores
+    texts: list[str | None] | None = None
     features: Features | None = None
     feature_names: list[str] | None = None  # Of the columns, which are then matched by name.
     side_features: Features | None = None
@@ -48,6 +53,7 @@ class RelabelRequest(RowsRequest, kw_only=True):
     ids: list[Id | None] | None = None
     links: list[list[Id] | None] | None = None
     timestamps: list[float | str | None] | None = None
+    base_labels: list[TrueLabel] | None = None
     top_k: Annotated[int, Meta(ge=0)] | None = None
 
 
@@ -75,6 +81,22 @@ class ResultsRequest(StreamRequest, kw_only=True):
 class ExplainRequest(StreamRequest, kw_only=True):
     id: str | int
     model_version: str | None = None
+    at: Literal["now", "served"] = "now"
+    label: ClassName | None = None
+
+
+class ReviewRequest(StreamRequest, kw_only=True):
+    count: int
+    model_version: str | None = None
+
+
+class ShadowRequest(StreamRequest, kw_only=True):
+    shadow: bool | Literal["until_gain"]
+    model_version: str | None = None
+
+
+class ForgetRequest(StreamRequest, kw_only=True):
+    ids: list[Id | None]
 
 
 class NamedStreamRequest(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -93,6 +115,23 @@ class RelabelAnswer(Struct, kw_only=True, omit_defaults=True):
     confidence: list[float] | None = None
     classes: list[ClassName] | None = None  # The columns of `probabilities`,
     top_classes: list[list[ClassName]] | None = None  # or with `top_k`, those of each row.
+    warning: str | None = None  # With `inherit`: why nothing carried over.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReviewAnswer(Review):
+    """A `Review`, with its model version, and the items' texts where the stream keeps them."""
+
+    model_version: str
+    texts: list[str | None] | None = None
+
+
+class ShadowAnswer(Struct):
+    model_versions: list[str]
+
+
+class ForgetAnswer(Struct):
+    forgotten: int
 
 
 class FinalizedAnswer(Struct):
@@ -124,4 +163,6 @@ ITEM_FIELDS = (
     "links",
     "timestamps",
     "labels",
+    "base_labels",
+    "texts",
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcoco.host import Host, Target
+from streamcoco.host import Host, ReviewQueue, Target
 from streamcoco.results import Calibration, Explanation, FeedbackResult, ResultsPage
 from streamcoco.serving import messages as m
 from streamcoco.serving.bodies import item_columns
@@ -28,7 +28,12 @@ async def relabel(host: Host, request: m.RelabelRequest) -> m.RelabelAnswer:
         name: getattr(result, name) for name in ("labels", "base_labels", "proposed_labels")
     }
     return m.RelabelAnswer(
-        ids=result.ids, probabilities=probabilities, **per_item, **labels, **classes
+        ids=result.ids,
+        probabilities=probabilities,
+        warning=answer.warning,
+        **per_item,
+        **labels,
+        **classes,
     )
 
 
@@ -60,8 +65,27 @@ async def flush(host: Host, request: m.StreamRequest) -> m.FinalizedAnswer:
 
 
 async def explain(host: Host, request: m.ExplainRequest) -> Explanation:
-    """Say why an item in the window has its label."""
-    return await wrap_future(host.explain(request.stream, str(request.id), request.model_version))
+    """Say why an item in the window has its label, or why any item got its answer."""
+    item, version = str(request.id), request.model_version
+    return await wrap_future(host.explain(request.stream, item, version, request.at, request.label))
+
+
+async def review(host: Host, request: m.ReviewRequest) -> m.ReviewAnswer:
+    """Pick the unlabelled items whose true labels are worth most. No item comes twice."""
+    call = host.review(request.stream, request.count, request.model_version)
+    return review_answer(await wrap_future(call))
+
+
+async def shadow(host: Host, request: m.ShadowRequest) -> m.ShadowAnswer:
+    """Switch shadow mode for a stream, or for one of its model versions."""
+    call = host.set_shadow(request.stream, request.shadow, request.model_version)
+    return m.ShadowAnswer(await wrap_future(call))
+
+
+async def forget(host: Host, request: m.ForgetRequest) -> m.ForgetAnswer:
+    """Erase items from memory and from the store, with their results."""
+    ids: Any = request.ids
+    return m.ForgetAnswer(await wrap_future(host.forget(request.stream, ids)))
 
 
 async def fallback(host: Host, request: m.FallbackRequest) -> m.EmptyAnswer:
@@ -92,8 +116,14 @@ async def delete(host: Host, request: m.NamedStreamRequest) -> m.EmptyAnswer:
     return m.EmptyAnswer()
 
 
+def review_answer(queue: ReviewQueue) -> m.ReviewAnswer:
+    fields = asdict(queue.review)
+    return m.ReviewAnswer(**fields, model_version=queue.model_version, texts=queue.texts)
+
+
 def _target(request: m.RowsRequest) -> Target:
-    return Target(request.stream, request.model_version, request.classes, request.score_kind)
+    version, classes = request.model_version, request.classes
+    return Target(request.stream, version, classes, request.score_kind, inherit=request.inherit)
 
 
 @dataclass(frozen=True)
@@ -130,11 +160,14 @@ _ROWS = _PETS | {
 }
 FEEDBACK = Operation(feedback, _PETS | {"ids": ["a1"], "labels": ["cat"]})
 OPERATIONS = (
-    Operation(relabel, _ROWS | {"ids": ["a1", "a2"]}, arrow_metadata=("classes",)),
+    Operation(relabel, _ROWS | {"ids": ["a1", "a2"]}, arrow_metadata=("classes", "warning")),
     FEEDBACK,
     Operation(calibrate, _ROWS | {"labels": ["cat", "dog"]}),
     Operation(explain, _PETS | {"id": "a2"}),
+    Operation(review, _PETS | {"count": 20}),
+    Operation(shadow, _PETS | {"shadow": "until_gain"}),
     Operation(fallback, _PETS | {"ids": ["a2"]}),
+    Operation(forget, _PETS | {"ids": ["a1"]}),
     Operation(flush, _PETS),
     Operation(results, _PETS | {"after": 0, "limit": 100}, arrow_metadata=("next",)),
     Operation(backup, _PETS | {"after": 0}),

@@ -16,6 +16,7 @@ from streamcoco.inputs.timestamps import read_timestamps
 from streamcoco.serving import arrow_body
 from streamcoco.serving.arrow_body import ARROW
 from streamcoco.serving.json_body import JSON
+from streamcoco.text.encoder import read_texts
 
 _MATRICES = ("scores", "features", "side_features", "ovo")
 
@@ -43,6 +44,10 @@ def encode_request(columns: Mapping[str, Any], keys: Mapping[str, Any]) -> tuple
 def _column(name: str, value: Any) -> Any:
     if name == "ids":
         return list(read_ids(value))
+    if name == "texts":
+        return read_texts(value)
+    if name in ("labels", "base_labels"):
+        return _labels(name, value)
     if name == "links":
         links = list_of(name, value)
         return [list(ids) for ids in read_links(links, len(links))]
@@ -50,6 +55,11 @@ def _column(name: str, value: Any) -> Any:
         times = rows_of(name, value)
         return read_timestamps(times, len(times))
     return _matrix(name, value) if name in _MATRICES else list_of(name, value)
+
+
+def _labels(name: str, value: Any) -> list[Any]:
+    rows = list_of(name, value)
+    return [_with_text_keys(row) if isinstance(row, Mapping) else row for row in rows]
 
 
 def _matrix(name: str, value: Any) -> Any:

@@ -72,7 +72,8 @@ def create_app(
     # BentoML's Swagger page reads /docs.json.
     routes += [Route("/openapi.json", show_document), Route("/docs.json", show_document)]
     if dashboard:
-        routes += [Route("/dashboard", show_page), Route("/dashboard/data", show_data)]
+        routes += [Route("/dashboard", show_page), Route("/dashboard/", show_page)]
+        routes += [Route("/dashboard/data", show_data)]
     return Starlette(routes=routes, lifespan=lifespan)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcoco.config import shown
-from streamcoco.errors import InputError
+from streamcoco.errors import InputError, item_error
 from streamcoco.inputs.containers import list_of
 from streamcoco.text.model import DEFAULT_MODEL, POOLINGS, Model, find_model
 
@@ -47,8 +47,7 @@ class TextEncoder:
         max_tokens: int | None = None,
         threads: int | None = None,
     ) -> None:
-        if not all(map(find_spec, _LIBRARIES)):
-            raise InputError("Encoding texts needs the text extra: pip install 'streamcoco[text]'")
+        require_extra()
         for key, value, least in (("max_tokens", max_tokens, 3), ("threads", threads, 1)):
             if value is not None and (type(value) is not int or value < least):
                 raise InputError(f"{key} must be a whole number from {least}, not {shown(value)}.")
@@ -82,10 +81,7 @@ class TextEncoder:
     def encode(self, texts: Any) -> Vectors:
         """(n, width) for a list, array or series of n strings."""
         rows: dict[str, int] = {}
-        places = [
-            rows.setdefault(self._checked(row, text), len(rows))
-            for row, text in enumerate(list_of("texts", texts))
-        ]
+        places = [rows.setdefault(self._prepared(text), len(rows)) for text in read_texts(texts)]
         distinct = list(rows)
         vectors = np.empty((len(distinct), self.width), np.float32)
         for start in range(0, len(distinct), _TOKENIZED_TEXTS):
@@ -103,14 +99,8 @@ class TextEncoder:
 
     __call__ = encode
 
-    def _checked(self, row: int, text: Any) -> str:
-        try:
-            kept = str.strip(text)[: self.max_tokens * _CHARACTERS_PER_TOKEN]
-            kept.encode()
-        except (TypeError, UnicodeEncodeError):
-            raise InputError(
-                f'texts: item {row} has {shown(text)}. Send valid Unicode text, or "" for none.'
-            ) from None
+    def _prepared(self, text: str) -> str:
+        kept = text.strip()[: self.max_tokens * _CHARACTERS_PER_TOKEN]
         return kept.lower() if self._lower_case else kept
 
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
@@ -157,6 +147,22 @@ class TextEncoder:
             states = _pool(states.astype(np.float32, copy=False), self.pooling)
         lengths = np.linalg.norm(states.astype(np.float64), axis=1, keepdims=True)
         return (states / np.maximum(lengths, 1e-12)).astype(np.float32)
+
+
+def require_extra() -> None:
+    if not all(map(find_spec, _LIBRARIES)):
+        raise InputError("Encoding texts needs the text extra: pip install 'streamcoco[text]'")
+
+
+def read_texts(texts: Any) -> list[str]:
+    entries = list_of("texts", texts)
+    for row, text in enumerate(entries):
+        try:
+            str.encode(text)
+        except (TypeError, UnicodeEncodeError):
+            problem = f'has {shown(text)}. Send valid Unicode text, or "" for none.'
+            raise item_error("texts", row, problem) from None
+    return [str.__str__(text) for text in entries]
 
 
 def _pool(states: Vectors, pooling: str) -> Vectors:

@@ -28,6 +28,31 @@ proportions = { cat = 0.7, dog = 0.3, fox = 0 }
 [streams.late]
 window = 32
 
+[streams.fraud]
+classes = ["ok", "fraud"]
+thresholds = { fraud = 0.03 }
+
+[streams.urgent]
+classes = ["low", "high", "urgent"]
+class_weights = { urgent = 5 }
+zero_shot = true
+shadow = "until_gain"
+
+[streams.partial]
+multilabel = true
+classes = ["spam", "rude", "long"]
+window = 2
+
+[streams.tagged]
+multilabel = true
+classes = ["spam", "rude", "long"]
+
+[streams.tickets]
+keep_texts = true
+
+[streams.weighted]
+class_weights = { c3 = 1000 }
+
 [limits]
 max_results = 2000
 """

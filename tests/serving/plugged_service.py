@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import asdict, is_dataclass
 
 import bentoml
 
@@ -11,6 +12,8 @@ from streamcoco.plugin import Plugin
 plugin = Plugin(
     [f"c{digit}" for digit in range(10)],
     stream=os.environ.get("PLUGGED_STREAM", "plugged"),
+    model_version=os.environ.get("PLUGGED_VERSION", ""),
+    inherit=os.environ.get("PLUGGED_INHERIT"),
     url=os.environ.get("PLUGGED_URL"),
     budget_seconds=4,
     admin="PLUGGED_URL" not in os.environ,
@@ -19,7 +22,8 @@ PREFIX = os.environ.get("PLUGGED_PREFIX", "/v1")  # BentoML cannot call a depend
 
 
 def shown(answers):
-    return {key: getattr(answers, key) for key in ("labels", "proposed_labels", "fallback")}
+    keys = ("labels", "proposed_labels", "fallback", "warning")
+    return {key: getattr(answers, key) for key in keys}
 
 
 @plugin.attach
@@ -36,6 +40,11 @@ class Plugged:
     @bentoml.api
     def classify_blocking(self, items: dict) -> dict:
         return shown(plugin.relabel(**items))
+
+    @bentoml.api
+    def call(self, name: str, arguments: list) -> dict:
+        value = getattr(plugin, name)(*arguments)
+        return {"value": asdict(value) if is_dataclass(value) else value}
 
     @bentoml.api
     def engine(self, mood: str) -> str:

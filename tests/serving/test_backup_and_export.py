@@ -3,33 +3,20 @@
 import csv
 import gzip
 import io
-import json
 import shutil
 import threading
 import time
 from contextlib import closing
 
 import pytest
-from click.testing import CliRunner
 from pyarrow import parquet
 
-from streamcoco.cli import main
 from streamcoco.host import StreamHost, Target
 from streamcoco.host.backup import copy_stream
 from streamcoco.host.sqlite_store import SqliteStore
+from tests.support.commands import exported, run
 from tests.support.hosts import DATA, feedback, ids, items, relabel, results, settings, stats
 from tests.support.server import ROOT, eventually
-
-
-def run(*arguments, status=0, token=None):
-    outcome = CliRunner().invoke(main, list(map(str, arguments)), env={"STREAMCOCO_TOKEN": token})
-    assert outcome.exit_code == status, (outcome.output, outcome.exception)
-    return outcome
-
-
-def exported(*arguments, **options):
-    lines = run("export", "--format", "jsonl", *arguments, **options).stdout.splitlines()
-    return list(map(json.loads, lines))
 
 
 def test_a_backup_taken_under_load_restores_to_one_moment(server, stream, tmp_path, monkeypatch):

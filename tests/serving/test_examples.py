@@ -1,8 +1,11 @@
 """The example services, as real servers."""
 
+import csv
+
 import numpy as np
 from sklearn.datasets import load_digits
 
+from tests.support.commands import run
 from tests.support.server import ROOT, BentoServer, eventually
 
 # Model-written and model-labelled.
@@ -40,11 +43,20 @@ def test_the_svms_gain_accuracy_and_keep_their_state_through_a_kill(tmp_path):
         assert server.post("/streamcoco/reset", {"stream": "default"}).status_code == 404
 
 
-def test_the_text_classifier_routes_messages():
-    with BentoServer("services.support_text:Support", "--working-dir", ROOT) as server:
-        answer = server.post("/route", {"texts": list(MESSAGES)}).json()
+def test_the_ticket_router_learns_from_a_reviewed_file(tmp_path):
+    with BentoServer("services.ticket_router:Router", "--working-dir", ROOT) as server:
+        body = {"texts": list(MESSAGES), "ids": ["t1", "t2", "t3", "t4"]}
+        answer = server.post("/route", body).json()
         assert answer["labels"] == list(MESSAGES.values())
-        body = {"ids": answer["ids"], "labels": answer["labels"]}
-        assert server.post("/streamcoco/feedback", body).json()["matched"] == len(MESSAGES)
+        retry = server.post("/route", {key: column[:1] for key, column in body.items()}).json()
+        assert retry["labels"] == answer["labels"][:1]
+        assert server.metric("streamcoco_plugin_fallbacks_total") == 0
+
+        url, queue = f"{server.url}/streamcoco", tmp_path / "queue.csv"
+        run("review", "--url", url, "-n", 3, "-o", queue)
+        with queue.open(encoding="utf-8-sig", newline="") as file:
+            rows = [f"{row['id']},{MESSAGES[row['text']]}\n" for row in csv.DictReader(file)]
+        queue.write_text("".join(["id,true_label\n", *rows]))
+        assert "3 new" in run("feedback", queue, "--url", url).output
         eventually(lambda: server.metric("streamcoco_accuracy", source="streamcoco") == 1)
         assert server.get("/streamcoco/dashboard").status_code == 200

@@ -34,6 +34,10 @@ class Plugged(BentoServer):
         items |= {"ids": ids_of(rows), **changes}
         return self.post(f"/v1/{route}", {"items": items}).raise_for_status().json()
 
+    def call(self, name, *arguments):
+        body = {"name": name, "arguments": arguments}
+        return self.post("/v1/call", body).raise_for_status().json()["value"]
+
     def feedback(self, rows):
         body = {"ids": ids_of(rows), "labels": DATA[rows].labels}
         return self.post("/v1/streamcoco/feedback", body).json()
@@ -59,9 +63,24 @@ def check_that_the_served_label_stands(service, client, rows):
     assert retry["proposed_labels"] != retry["labels"]
 
 
+def check_the_other_calls(service, rows):
+    served = dict(zip(ids_of(rows), service.classify(rows)["labels"], strict=True))
+    first = ids_of(rows)[0]
+    assert service.call("explain", first, "served")["label"] == served[first]
+    queue = service.call("review", 3)
+    assert len(queue["ids"]) == 3
+    assert service.call("feedback", queue["ids"], queue["labels"])["matched"] == 3
+    assert service.call("forget", [first, "never"]) == 1
+    assert service.call("feedback", [first], ["c0"])["unknown"] == [first]
+    assert service.call("set_shadow", True) == [queue["model_version"]]
+    later = slice(rows.stop, rows.stop + 150)
+    assert service.classify(later)["labels"] == MODEL_LABELS[later]
+    service.call("set_shadow", False)
+
+
 @pytest.fixture(scope="module")
 def service():
-    with Plugged() as running:
+    with Plugged(version="v2", inherit="v1") as running:
         yield running
 
 
@@ -73,6 +92,8 @@ def admin(service):
 def test_answers_feedback_and_metrics(service):
     answer = service.classify(slice(500))
     assert not answer["fallback"]
+    assert "Nothing carries over from 'v1'" in answer["warning"]
+    assert answer["warning"] in service.log
     correct = np.sum(np.array(answer["labels"]) == DATA[:500].labels)
     assert correct / 500 > DATA[:500].base_accuracy
     assert service.feedback(slice(500))["matched"] == 500
@@ -103,6 +124,16 @@ def test_bad_features_get_the_models_label(service):
     answer = service.classify(slice(-1, None), features=[[1e300] * 64])
     assert (answer["labels"], answer["fallback"]) == (MODEL_LABELS[-1:], True)
     assert service.metric("streamcoco_plugin_fallbacks_total", reason="invalid_input") == 1
+
+
+def test_a_fallback_serves_the_label_that_the_model_chose(service):
+    answer = service.classify(slice(-1, None), features=[[0.0]], base_labels=["c7"])
+    assert (answer["labels"], answer["fallback"]) == (["c7"], True)
+    assert MODEL_LABELS[-1] != "c7"
+
+
+def test_review_explain_forget_and_shadow(service):
+    check_the_other_calls(service, slice(1400, 1450))
 
 
 def test_the_token_guards_the_plugins_routes_and_leaves_the_services_own(service):
@@ -159,8 +190,12 @@ def test_a_frozen_server_costs_only_the_budget(server, replicas):
     check_that_the_served_label_stands(replicas[1], shared, rows)
 
 
+def test_review_explain_forget_and_shadow_on_a_shared_server(replicas):
+    check_the_other_calls(replicas[2], slice(1400, 1450))
+
+
 def test_administration_routes_are_opt_in(replicas):
-    for route in ("reset", "results", "flush", "relabel"):
+    for route in ("reset", "results", "flush", "relabel", "review", "forget", "shadow"):
         assert replicas[0].post(f"/v1/streamcoco/{route}", {}).status_code == 404
 
 
@@ -174,8 +209,9 @@ def test_behind_another_service_it_needs_a_url():
         Plugged(service="Entry").start()
 
 
-def test_behind_another_service_with_a_url(server, stream):
-    shared = server.client(stream=stream, classes=["other", "classes"])
+def test_behind_another_service_with_a_url(server):
+    stream = "weighted"
+    shared = server.client(stream=stream, classes=["other", "c3"])
     shared.relabel(scores=[0.5])
     with Plugged(service="Entry", url=server.url, stream=stream, prefix="") as entry:
         assert all(entry.classify(slice(row, row + 1))["fallback"] for row in range(10))
@@ -185,6 +221,11 @@ def test_behind_another_service_with_a_url(server, stream):
         assert not entry.classify(slice(10, 20))["fallback"]
         assert entry.get("/v1/readyz").status_code == 200
         assert shared.feedback(["i10"], ["c0"]).matched == 1
+
+        eventually(lambda: "takes the shared server's thresholds" in entry.log)
+        fallback = entry.classify(slice(20, 30), features=[[0.0]] * 10)
+        assert fallback["fallback"]
+        assert fallback["labels"] == ["c3"] * 10 != MODEL_LABELS[20:30]
 
         workers = psutil.Process(entry.process.pid).children()
         (inner,) = [worker for worker in workers if "Plugged" in worker.cmdline()]
@@ -203,6 +244,8 @@ def test_behind_another_service_with_a_url(server, stream):
         ({"url": "http://127.0.0.1:1", "config": Config(shadow=True)}, "shadow"),
         ({"url": "http://127.0.0.1:1", "state": "folder"}, "--state"),
         ({"url": "http://127.0.0.1:1", "admin": True}, "admin"),
+        ({"url": "http://127.0.0.1:1", "keep_texts": True}, "keep_texts"),
+        ({"config": Config(thresholds={"c": 0.1})}, "thresholds"),
         ({"url": "127.0.0.1"}, "http://"),
         ({"budget_seconds": 0}, "budget_seconds"),
         ({"stream": ""}, "stream"),
@@ -227,3 +270,20 @@ def test_a_fallback_gives_the_engines_base_labels(kind, multilabel):
     scores = DATA.scores[:200].round(2) - (0 if kind == "prob" else 0.4)
     answers = ModelAlone(DATA.classes, config).answer(scores, range(200))
     assert answers.labels == Relabeler(DATA.classes, config).push(scores=scores).base_labels
+
+
+@pytest.mark.parametrize(
+    ("config", "scores", "labels"),
+    [
+        (Config(thresholds={"b": 0.03}), [0.02, 0.04], ["a", "b"]),
+        (Config(class_weights={"b": 4}), [0.1, 0.3], ["a", "b"]),
+        (Config(multilabel=True, thresholds={"b": 0.1}), [[0.2, 0.2]], [["b"]]),
+        (Config(score_kind="label"), ["b", None], ["b", None]),
+        (Config(score_kind="label", multilabel=True), [["b"]], [["b"]]),
+        (Config(score_kind="logprob"), [{"b": -0.1}], ["b"]),
+    ],
+)
+def test_a_fallback_follows_the_streams_rule(config, scores, labels):
+    model = ModelAlone(["a", "b"], config)
+    model.warm_up()
+    assert model.answer(scores, range(len(scores))).labels == labels

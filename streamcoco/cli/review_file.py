@@ -1,0 +1,133 @@
+"""The file that `streamcoco review` writes, and that `streamcoco feedback` reads back."""
+
+import codecs
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from streamcoco.client import ReviewAnswer
+from streamcoco.config import shown
+from streamcoco.errors import InputError
+from streamcoco.inputs.spelling import ClassNames, fold
+from streamcoco.results import Label
+from streamcoco.tables.block import Block
+from streamcoco.tables.decode.cells import as_ids, as_name_lists, as_names
+from streamcoco.tables.decode.columns import Header, listing
+from streamcoco.tables.options import Syntax
+from streamcoco.tables.read.sources import read_blocks
+from streamcoco.tables.write.writers import DelimitedWriter, as_spreadsheet_text
+
+_VERSION = "model_version"
+# What a spreadsheet saves as it found it: a short whole number, or a word that is no date or flag.
+_UNTOUCHED = re.compile(
+    r"|0|[1-9]\d{0,10}|(?!(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)"
+    r"[^\W\d].*",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def write_queue(queue: ReviewAnswer, file: BinaryIO, delimiter: str, with_bom: bool) -> None:
+    """Excel needs the byte order mark to read UTF-8."""
+    columns: dict[str, Sequence[str | None]] = {
+        "id": [*map(_marked, queue.ids)],
+        "true_label": [None] * len(queue),
+        **({} if queue.texts is None else {"text": queue.texts}),
+        "served_label": [*map(_spelled, queue.labels)],
+        "base_label": [*map(_spelled, queue.base_labels)],
+        "proposed_label": [*map(_spelled, queue.proposed_labels)],
+        "confidence": [f"{value:.3f}" for value in queue.confidence],
+        _VERSION: [_marked(queue.model_version)] * len(queue),
+    }
+    cells = {key: as_spreadsheet_text(pa.array(each, pa.string())) for key, each in columns.items()}
+    file.write(codecs.BOM_UTF8 if with_bom else b"")
+    DelimitedWriter(file, delimiter).write(pa.table(cells))
+
+
+def _marked(name: str) -> str:
+    """With a leading ' where a spreadsheet would make it a number, a date or a formula."""
+    return name if _UNTOUCHED.fullmatch(name) else f"'{name}"
+
+
+def _spelled(label: Label) -> str | None:
+    if isinstance(label, list):
+        return json.dumps(label, ensure_ascii=False)
+    return None if label is None else str(label)
+
+
+class LabelReader:
+    """Collects a file's true labels, spelled as the classes of `versions` from `/describe` are.
+
+    Attributes:
+        labels: By model version, or None where a row names none, and then by id.
+        skipped: Rows without a label.
+    """
+
+    def __init__(
+        self,
+        versions: Sequence[Mapping[str, Any]],
+        id_column: str,
+        label_column: str,
+        other_classes: bool,
+    ) -> None:
+        classes = {str(name): None for version in versions for name in version["classes"]}
+        self._names = ClassNames(list(classes))
+        self._is_multilabel = bool(versions) and versions[0]["config"]["multilabel"]
+        self._id_column, self._label_column = id_column, label_column
+        self._other_classes = other_classes
+        self._absence: InputError | None = None
+        self.labels: dict[str | None, dict[str, str | list[str]]] = {}
+        self.skipped = 0
+
+    def read(self, file: Path, syntax: Syntax) -> None:
+        wanted = set(map(fold, (self._id_column, self._label_column, _VERSION)))
+        blocks = read_blocks([file], syntax, lambda names: len(wanted & set(map(fold, names))))
+        for block in blocks:
+            if isinstance(block, Block):
+                self._read_block(block)
+        if not self.labels:
+            raise self._absence or InputError(
+                f"{file} has no label in column {self._label_column!r}. Fill it in, and save it."
+            )
+
+    def _read_block(self, block: Block) -> None:
+        header = Header(block)
+        if (column := header.find(self._label_column)) is None:  # JSON may leave the key out.
+            fix = "Name the true labels' column with --label."
+            self._absence = self._absence or header.lacks(f"column {self._label_column!r}", fix)
+            self.skipped += len(block)
+            return
+        id_column = header.require(self._id_column, "--id")
+        ids = as_ids(block.column(id_column))
+        versions = as_names(block.column(header.find(_VERSION) or _VERSION))
+        cells = (as_name_lists if self._is_multilabel else as_names)(block.column(column))
+        for row, (item, version, cell) in enumerate(zip(ids, versions, cells, strict=True)):
+            if (label := self._label(block, row, column, cell)) is None:
+                self.skipped += 1
+                continue
+            if not (item := (item or "").removeprefix("'")):
+                raise block.error(
+                    row, id_column, "a label has no id. Put it back, or clear the row."
+                )
+            labels = self.labels.setdefault((version or "").removeprefix("'") or None, {})
+            if labels.setdefault(item, label) != label:
+                problem = f"{shown(item)} has the label {shown(labels[item])} above. Keep one."
+                raise block.error(row, column, problem)
+
+    def _label(self, block: Block, row: int, column: str, cell: Any) -> str | list[str] | None:
+        texts = cell if isinstance(cell, list) else [cell]
+        names = sorted({name for text in texts if (name := self._names.label(text))})
+        for name in names:
+            if not self._other_classes and self._names.find(name) is None:
+                raise block.error(
+                    row,
+                    column,
+                    f"{shown(name)} is none of the classes ({listing(self._names.classes, 8)}). "
+                    "Correct it, or pass --other-classes. Nothing was sent.",
+                )
+        if self._is_multilabel:
+            return names if names or cell == [] else None
+        return names[0] if names else None

@@ -1,0 +1,153 @@
+"""Turns a call's texts into features before it joins the writer's queue.
+
+Calls are encoded a few texts at a time, in turns, so a long one holds up neither a short one nor
+the writer.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamcoco.errors import InputError
+from streamcoco.host.calls import Call
+from streamcoco.host.errors import EngineError, QueueFullError, UnavailableError
+from streamcoco.host.interface import Target
+from streamcoco.host.settings import Settings
+from streamcoco.inputs.containers import require_count, rows_of
+from streamcoco.text import TextEncoder
+from streamcoco.text.encoder import read_texts
+
+logger = logging.getLogger("streamcoco.host")
+
+_THREADS = 2
+_TURN_CHARACTERS = 4096
+_TEXT_CHARACTERS = 32  # What even an empty text costs.
+_VECTOR_BYTES = 4096  # Room for each text's vector, whose width is not known yet.
+
+
+def has_texts(call: Call) -> bool:
+    return call.name in ("relabel", "calibrate") and _parts(call)[1].get("texts") is not None
+
+
+class Encoding:
+    """`forward` takes a call that has its features, and `refuse` one that cannot get them."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        forward: Callable[[Call], None],
+        refuse: Callable[[Call, Exception], None],
+    ) -> None:
+        self._settings, self._forward, self._refuse = settings, forward, refuse
+        self._pool = ThreadPoolExecutor(_THREADS, "streamcoco-text")
+        self._loader = ThreadPoolExecutor(1, "streamcoco-text-model")  # It may wait for a download.
+        self._encoders: dict[object, Future[TextEncoder]] = {}
+        self._changed = threading.Condition()
+        self._held: dict[Call, int] = {}
+        self._is_closed = False
+        for stream in (settings.defaults, *settings.streams.values()):
+            if stream.encoder is not None:
+                self._encoder(stream.encoder)
+
+    def put(self, call: Call) -> None:
+        """Raises what refuses the call at once."""
+        _, items = _parts(call)
+        texts = read_texts(items["texts"])
+        require_count("texts", len(texts), len(rows_of("scores", items.get("scores", texts))))
+        if items.get("features") is not None and items.get("side_features") is not None:
+            raise InputError("texts go with features or with side_features, not with both.")
+        nbytes, room = call.nbytes + _VECTOR_BYTES * len(texts), self._settings.limits
+        with self._changed:
+            if self._is_closed:
+                raise UnavailableError("The host is shutting down. Send the call again later.")
+            # As in the writer's queue, one stream may take half.
+            own = sum(size for other, size in self._held.items() if other.stream == call.stream)
+            if (own and own + nbytes > room.max_queue_bytes / 2) or (
+                self._held and sum(self._held.values()) + nbytes > room.max_queue_bytes
+            ):
+                raise QueueFullError(
+                    "Too many texts are waiting to be encoded. Send the call again in a moment."
+                )
+            self._held[call] = nbytes
+            encoder = self._encoder(self._settings.for_stream(call.stream).encoder)
+        turns = _encode(call, texts, encoder)
+        encoder.add_done_callback(lambda _: self._pool.submit(self._turn, call, turns))
+
+    def wait(self) -> None:
+        wait(list(self._encoders.values()))
+
+    def close(self) -> None:
+        """Finish the calls that were taken."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._held)
+        self._pool.shutdown()
+        self._loader.shutdown(wait=False, cancel_futures=True)
+
+    def _encoder(self, model: Any) -> Future[TextEncoder]:
+        known = self._encoders.get(model)
+        if known is None or (known.done() and known.exception()):  # A download may work now.
+            known = self._encoders[model] = self._loader.submit(_load, model)
+        return known
+
+    def _turn(self, call: Call, turns: Iterator[bool]) -> None:
+        try:
+            if next(turns, False):
+                self._pool.submit(self._turn, call, turns)
+                return
+            self._forward(call)
+        except InputError as error:
+            self._refuse(call, InputError(str(error), item=error.item))
+        except Exception as error:
+            logger.exception("The text encoder failed on stream %r.", call.stream)
+            name = type(error).__name__
+            self._refuse(call, EngineError(f"The text encoder failed with {name}. See the log."))
+        with self._changed:
+            del self._held[call]
+            self._changed.notify_all()
+
+
+def _load(model: Any) -> TextEncoder:
+    if isinstance(model, TextEncoder):
+        return model
+    try:
+        return TextEncoder() if model is None else TextEncoder(model)
+    except InputError as error:
+        logger.error("%s", error)
+        raise
+
+
+def _parts(call: Call) -> tuple[Target, Mapping[str, Any]]:
+    first = call.arguments[0]
+    return (first.target, first.items) if call.name == "relabel" else (first, call.arguments[1])
+
+
+def _encode(call: Call, texts: list[str], loading: Future[TextEncoder]) -> Iterator[bool]:
+    """Pauses after each turn, and ends with the vectors among the call's items."""
+    encoder = loading.result()
+    vectors = np.empty((len(texts), encoder.width), np.float32)
+    # Texts of one length share a run of the network.
+    order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+    rows, size = [], 0
+    for row in order:
+        rows.append(row)
+        size += _TEXT_CHARACTERS + len(texts[row])
+        if size >= _TURN_CHARACTERS or row == order[-1]:
+            vectors[rows] = encoder.encode([texts[each] for each in rows])
+            rows, size = [], 0
+            if row != order[-1]:
+                yield True
+    target, items = _parts(call)
+    field = "features" if items.get("features") is None else "side_features"
+    target = replace(target, encoder=encoder.identity)
+    items = {**items, field: vectors, "texts": texts}
+    call.nbytes += vectors.nbytes
+    if call.name == "relabel":
+        call.arguments = (call.arguments[0]._replace(target=target, items=items),)
+    else:
+        call.arguments = (target, items)

@@ -1,0 +1,177 @@
+"""A stream's model versions and results, and the writes that its last call left to commit.
+
+A method changes the engines and notes what the store must learn. `commit` then writes it all at
+once. If anything fails in between, the stream is thrown away and loaded from the store again.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from streamcoco.host.erasure import without_items
+from streamcoco.host.errors import StoreDamagedError
+from streamcoco.host.results_log import oldest_cursor, to_amendment, to_chunk
+from streamcoco.host.settings import Limits, StreamSettings
+from streamcoco.host.store import Drop, Saved, Snapshot, Span, Store, Write
+from streamcoco.host.version import ModelVersion
+from streamcoco.results import Finalized
+
+
+class Versions:
+    def __init__(self, name: str, settings: StreamSettings, limits: Limits) -> None:
+        self.name = name
+        self.models: dict[str, ModelVersion] = {}
+        self.span = Span()
+        self.writes: list[Write] = []
+        self.expired: list[tuple[str, str]] = []  # Each version, and the limit that ended it.
+        self.erasing: set[str] | None = None  # Ids that the next commit erases from the store.
+        self.erased: set[str] = set()  # Those of them that were found.
+        self._settings = settings
+        self._limits = limits
+
+    def restore(self, saved: Saved) -> None:
+        self.span = saved.span
+        for snapshot in saved.snapshots:
+            journal = (entry for entry in saved.journal if entry.version == snapshot.version)
+            try:
+                self.models[snapshot.version] = ModelVersion.restore(snapshot, journal)
+            except Exception as error:
+                raise StoreDamagedError(
+                    f"Stream {self.name!r} cannot be restored: {error} It was left as it is. "
+                    "Restore the folder from a backup, or delete the stream."
+                ) from error
+
+    def flush(self) -> int:
+        return sum(self._flush(model) for model in self.models.values())
+
+    def reset(self) -> int:
+        return sum(self._retire(model) for model in list(self.models.values()))
+
+    def expire(self, now: float) -> None:
+        """Retire replaced versions and flush aged windows that callers have left alone."""
+        for model in list(self.models.values()):
+            if self._expiry(model) <= now:
+                self._retire(model)
+                self.expired.append((model.name, "version_idle_seconds"))
+            elif model.flush_time <= now:
+                self._flush(model)
+
+    def commit(self, store: Store) -> bool:
+        """Write what is pending, and say whether there was anything."""
+        new = [model for model in self.models.values() if model.saved is None]
+        snapshots = [self._snapshot(model) for model in new]
+        if self.erasing is not None:
+            rewrite, found = without_items(store, self.name, self.span, self.erasing)
+            self.writes.append(rewrite)
+            self.erased |= found
+        if not (self.writes or snapshots):
+            return False
+        oldest = self.oldest_cursor
+        freed = store.commit(self.name, [*self.writes, *snapshots], oldest)
+        self.span = Span(oldest, self.span.stop, self.span.nbytes - freed)
+        self.writes, self.erasing = [], None
+        for model, snapshot in zip(new, snapshots, strict=True):
+            model.note_snapshot(snapshot, seconds=0.0)
+        return True
+
+    def save(self, store: Store, now: float | None = None) -> None:
+        """Take the snapshots that are due by `now`; without it, all that a parked stream needs."""
+        for model in self.models.values():
+            if now is None:
+                # A replaced version's expiry is stored with its snapshot.
+                wanted = bool(model.journal_bytes) or self._expiry(model) < math.inf
+            else:
+                wanted = model.snapshot_time <= now
+            if wanted:
+                start = time.perf_counter()
+                snapshot = self._snapshot(model)
+                store.commit(self.name, [snapshot], 0)
+                model.note_snapshot(snapshot, time.perf_counter() - start)
+
+    @property
+    def due(self) -> float:
+        """When `expire` or `save` will next have work to do."""
+        times = (min(self._due(model), model.snapshot_time) for model in self.models.values())
+        return min(times, default=math.inf)
+
+    @property
+    def oldest_cursor(self) -> int:
+        return oldest_cursor(self.span, self._limits.max_results)
+
+    def nbytes(self, *, with_store: bool) -> int:
+        models = self.models.values()
+        stored = self.span.nbytes + sum(w.snapshot_bytes + w.journal_bytes for w in models)
+        held = sum(model.engine.nbytes + model.texts.nbytes for model in models)
+        return held + (stored if with_store else 0)
+
+    def _rename(self, model: ModelVersion, name: str) -> None:
+        self.writes.append(Drop(model.name))
+        self.models[name] = self.models.pop(model.name)
+        model.name, model.saved = name, None
+
+    def _use(self, model: ModelVersion) -> None:
+        model.used = time.time()
+        if model.name not in self.models:
+            for oldest in self._newest_first()[self._limits.max_versions - 1 :]:
+                self._retire(oldest)
+                self.expired.append((oldest.name, "max_versions"))
+            self.models[model.name] = model
+
+    def _newest_first(self, version: str | None = None) -> list[ModelVersion]:
+        models = (w for w in self.models.values() if version in (None, w.name))
+        return sorted(models, key=lambda model: model.used, reverse=True)
+
+    def _expiry(self, model: ModelVersion) -> float:
+        replaced = any(other.used > model.used for other in self.models.values())
+        return model.used + self._limits.version_idle_seconds if replaced else math.inf
+
+    def _due(self, model: ModelVersion) -> float:
+        return min(model.flush_time, self._expiry(model))
+
+    def _snapshot(self, model: ModelVersion) -> Snapshot:
+        return model.snapshot(self._due(model))
+
+    def _retire(self, model: ModelVersion) -> int:
+        count = self._flush(model)
+        del self.models[model.name]
+        self.writes.append(Drop(model.name))
+        return count
+
+    def _flush(self, model: ModelVersion) -> int:
+        finalized = self._apply(model, "flush")
+        self._keep(model, finalized)
+        return len(finalized)
+
+    def _apply(self, model: ModelVersion, name: str, *arguments: Any) -> Any:
+        outcome = model.apply(name, arguments)
+        self._journal(model, name, *arguments)
+        if name == "feedback":
+            self._amend(model, arguments[0], model.truths(arguments[1]))
+        elif name == "fallback":
+            self._amend(model, arguments[0], [None] * len(arguments[0]))
+        return outcome
+
+    def _amend(self, model: ModelVersion, ids: Sequence[str], truths: Sequence[Any]) -> None:
+        """Results never change, so news of finalized items is stored beside them."""
+        late = {
+            item: truth
+            for item, truth in zip(ids, truths, strict=True)
+            if item not in model.answers and model.engine.knows(item)
+        }
+        if late:
+            self.writes.append(
+                to_amendment(self.span.stop, model.given_name, [*late], [*late.values()])
+            )
+
+    def _journal(self, model: ModelVersion, name: str, *arguments: Any) -> None:
+        if model.saved is not None:  # A new model version is stored whole.
+            self.writes.append(model.entry(name, arguments))
+
+    def _keep(self, model: ModelVersion, finalized: Finalized) -> None:
+        if len(finalized):
+            given = model.answers.take(finalized.ids)
+            chunk = to_chunk(self.span.stop, model.given_name, finalized, given)
+            self.writes.append(chunk)
+            self.span = Span(self.span.start, chunk.stop, self.span.nbytes + len(chunk.data))
+        model.answers.keep_newest(len(model.engine))  # Erased items leave unseen.

@@ -1,0 +1,86 @@
+"""Texts, encoded by the real default model beside the writer."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from streamcoco import InputError
+from streamcoco.host import Limits, Settings, StreamHost, StreamSettings, Target, texts
+from streamcoco.host.errors import QueueFullError, StreamMismatchError
+from streamcoco.text import TextEncoder
+from tests.support.hosts import PATIENCE
+
+ITEMS = {"scores": [0.2, 0.9], "texts": ["A kumquat arrived.", "Refund me."], "ids": ["a", "b"]}
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    return TextEncoder(threads=1)
+
+
+def hosted(state=None, limits=None, **options):
+    defaults = StreamSettings(classes=("x", "y"), **options)
+    return StreamHost(Settings(defaults=defaults, limits=limits or Limits()), state)
+
+
+def is_stored(folder, text):
+    return any(text.encode() in file.read_bytes() for file in folder.iterdir())
+
+
+def test_long_calls_hold_up_no_other_and_a_flood_is_refused(encoder, monkeypatch):
+    released, encode, turns = threading.Event(), encoder.encode, []
+
+    def paced(texts):
+        released.wait(PATIENCE)
+        turns.append(texts[0])
+        return encode(texts[:1]).repeat(len(texts), axis=0)
+
+    monkeypatch.setattr(encoder, "encode", paced)
+    with hosted(encoder=encoder, limits=Limits(max_queue_bytes=2**24)) as host:
+        long = {"scores": np.full(1000, 0.5), "texts": ["long " * 40] * 1000}
+        calls = [host.relabel(Target(name), long) for name in "abc"]
+        calls.append(host.relabel(Target("short"), ITEMS))
+        try:
+            assert isinstance(host.relabel(Target("a"), long).exception(10), QueueFullError)
+            assert host.relabel(Target("numbers"), {"scores": [0.5]}).result(PATIENCE)
+            assert not any(call.done() for call in calls)
+        finally:
+            released.set()
+    assert [len(call.result().result) for call in calls] == [1000, 1000, 1000, 2]
+    assert turns.index("Refund me.") < len(turns) / 2
+
+
+def test_a_stream_remembers_its_encoder_and_stores_no_text(encoder, tmp_path):
+    with hosted(tmp_path, encoder=encoder) as host:
+        host.relabel(Target(), ITEMS).result()
+        host.feedback("default", ["a"], ["x"]).result()
+        assert host.review("default", 5).result().texts is None
+        assert not is_stored(tmp_path, "kumquat")
+    with hosted(tmp_path, encoder=TextEncoder(pooling="cls")) as host:
+        for items in (ITEMS, {"scores": [0.5], "features": encoder.encode(["c"])}):
+            with pytest.raises(StreamMismatchError, match=f"began with .*{encoder.identity}"):
+                host.relabel(Target(), items).result()
+        heir = host.relabel(Target(model_version="v2", inherit=""), ITEMS).result()
+        assert "same text encoder" in heir.warning
+
+
+def test_kept_texts_are_bounded_and_go_when_the_setting_does(encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(texts, "MAX_BYTES", 500)
+    with hosted(tmp_path, encoder=encoder, keep_texts=True) as host:
+        host.relabel(Target(), {"scores": [0.5], "texts": ["The oldest."]}).result()
+        host.relabel(Target(), ITEMS).result()
+    with hosted(tmp_path, keep_texts=True) as host:
+        assert host.review("default", 5).result().texts == [None, *ITEMS["texts"]]
+    assert is_stored(tmp_path, "kumquat")
+    with hosted(tmp_path) as host:
+        host.describe("default").result()
+        assert not is_stored(tmp_path, "kumquat")
+
+
+def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setattr("streamcoco.text.encoder.find_spec", lambda _: None)
+    with hosted() as host, pytest.raises(InputError, match=r"pip install 'streamcoco\[text\]'"):
+        host.relabel(Target(), ITEMS).result()
+    with pytest.raises(InputError, match=r"streamcoco\[text\]"):
+        StreamSettings(encoder="some/model")

@@ -1,0 +1,18 @@
+"""The `streamcoco` command, run in this process."""
+
+import json
+
+from click.testing import CliRunner
+
+from streamcoco.cli import main
+
+
+def run(*arguments, status=0, token=None):
+    outcome = CliRunner().invoke(main, list(map(str, arguments)), env={"STREAMCOCO_TOKEN": token})
+    assert outcome.exit_code == status, (outcome.output, outcome.exception)
+    return outcome
+
+
+def exported(*arguments, **options):
+    lines = run("export", "--format", "jsonl", *arguments, **options).stdout.splitlines()
+    return list(map(json.loads, lines))
