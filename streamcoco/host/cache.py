@@ -16,7 +16,7 @@ from streamcoco.host.errors import (
 from streamcoco.host.meters import Meters
 from streamcoco.host.settings import Settings
 from streamcoco.host.status import StreamEntry
-from streamcoco.host.store import Span, Store
+from streamcoco.host.store import Span, Store, StoreBehindError
 from streamcoco.host.stream import Stream
 
 logger = logging.getLogger("streamcoco.host")
@@ -145,6 +145,8 @@ class StreamCache:
                 self._unload(name)
                 self._meters.remove(name)
                 self._due[name] = now + 12 * _RETRY_SECONDS
+            if isinstance(error, StoreBehindError):
+                self._discard(name)
 
     def save_all(self) -> None:
         """Leave no journal behind, so that the next start is quick."""

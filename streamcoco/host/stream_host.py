@@ -85,7 +85,7 @@ class StreamHost(Host):
             durable=self._store.durable,
             store_failures=self._meters.store_failures,
             store_healthy=self._meters.store_healthy,
-            ready=not self._queue.closed,
+            ready=not (self._queue.closed or self._store.replaced),
         )
 
     def close(self) -> None:

@@ -81,9 +81,19 @@ def test_small_calls_pass_while_large_uploads_stall(server, stream):
     head = POST + f"Authorization: Bearer {server.token}\r\nContent-Length: {size}\r\n\r\n".encode()
     large = b"{}" + b" " * limits.SMALL_BODY_BYTES
     with ExitStack() as stack:
-        for _ in range(limits.MAX_BODY_BYTES_AT_ONCE // size):
-            stack.enter_context(connect(server.port)).sendall(head + b" " * (size - 1))
-        eventually(lambda: server.post("/describe", content=large).status_code == 429)
+
+        def stall():
+            with suppress(ConnectionError):
+                stack.enter_context(connect(server.port)).sendall(head + b" " * (size - 1))
+
+        def is_full():
+            stall()  # One more each time, as a probe can push out an upload that is still arriving.
+            time.sleep(0.5)
+            return server.post("/describe", content=large).status_code == 429
+
+        for _ in range(limits.MAX_BODY_BYTES_AT_ONCE // size - 1):
+            stall()
+        eventually(is_full)
         client = server.client(stream=stream, classes=["a", "b"], retries=0)
         assert client.relabel(scores=[0.9] * 100).base_labels == ["b"] * 100
     eventually(lambda: server.post("/describe", content=large).status_code != 429)
