@@ -39,9 +39,9 @@ class ModelAlone:
 
     def warm_up(self) -> None:
         """Load the kernels now: a fallback is needed just when there is no time left."""
-        count, is_label = len(self.classes), self.config.score_kind == "label"
+        count, kind = len(self.classes), self.config.score_kind
         label: Any = [[]] if self.config.multilabel else self.classes[:1]
         for dtype in (np.float32, np.float64):
-            scores = np.full((1, count), 1 / count, dtype)
+            scores = np.full((1, count), 1 / count if kind == "prob" else -count, dtype)
             for chosen in (None, label):
-                self.answer(label if is_label else scores, ["warm-up"], chosen)
+                self.answer(label if kind == "label" else scores, ["warm-up"], chosen)

@@ -17,6 +17,7 @@ _STREAMS_EXAMPLE = {"streams": [{"name": "pets", "resident": True}]}
 # Path: summary, media type and example.
 _DASHBOARD = {
     "/dashboard": ("The live page.", "text/html", "<!doctype html>"),
+    "/dashboard/": ("The same as /dashboard.", "text/html", "<!doctype html>"),
     "/dashboard/data": ("What the live page shows. Its form may change.", JSON, {"streams": []}),
 }
 _METRICS = ("Prometheus metrics.", "text/plain", 'streamcoco_items_total{stream="pets"} 2.0')

@@ -42,7 +42,7 @@ class Plugged:
         return shown(plugin.relabel(**items))
 
     @bentoml.api
-    def call(self, name: str, arguments: list) -> dict:
+    def invoke(self, name: str, arguments: list) -> dict:
         value = getattr(plugin, name)(*arguments)
         return {"value": asdict(value) if is_dataclass(value) else value}
 

@@ -36,7 +36,9 @@ class Plugged(BentoServer):
 
     def call(self, name, *arguments):
         body = {"name": name, "arguments": arguments}
-        return self.post("/v1/call", body).raise_for_status().json()["value"]
+        response = self.post("/v1/invoke", body)
+        assert response.is_success, self.log[-2000:]
+        return response.json()["value"]
 
     def feedback(self, rows):
         body = {"ids": ids_of(rows), "labels": DATA[rows].labels}
