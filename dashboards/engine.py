@@ -8,7 +8,9 @@ from dashboards.queries import (
     RANGE,
     SPAN,
     STREAM,
+    WINDOW,
     WINDOW_LEGEND,
+    counted,
     gauge,
     increase,
     rate,
@@ -74,7 +76,7 @@ def _state() -> list[Panel]:
 
 
 def _decisions() -> list[Panel]:
-    return [
+    panels = [
         chart(
             "Change rate",
             "The share of items given another label than the model's. The lines part when shadow "
@@ -100,7 +102,19 @@ def _decisions() -> list[Panel]:
             },
             unit="short",
         ),
+        chart(
+            "Reviewed, forgotten and inherited",
+            "Items that review asked about and that were erased, within the accuracy span, and "
+            "labelled examples taken over from an earlier model version.",
+            {
+                "Reviewed": increase("reviewed_total", SPAN),
+                "Forgotten": increase("forgotten_total", SPAN),
+                "Inherited": gauge("inherited_examples"),
+            },
+            unit="short",
+        ),
     ]
+    return [panel.span(6) for panel in panels]
 
 
 def _classes() -> list[Panel]:
@@ -109,7 +123,7 @@ def _classes() -> list[Panel]:
         for name in ("class_share", "class_target_share", "multiplier")
     )
     samples, base_correct, correct = (
-        increase(f"class_{name}_total", SPAN, by=_BY_CLASS)
+        counted(f"class_{name}_total", SPAN, by=_BY_CLASS)
         for name in ("feedback", "base_correct", "correct")
     )
     return [
@@ -136,16 +150,55 @@ def _classes() -> list[Panel]:
             "Of the samples that truly are of a class, the share served as that class.",
             {_CLASS_LEGEND: ratio(correct, samples)},
             unit="percentunit",
-            width=12,
         ),
         chart(
             "Recall gained by class",
             "Recall as served, less the model's. A class below zero pays for the others' gain.",
             {_CLASS_LEGEND: ratio(f"({correct} - {base_correct})", samples)},
             unit="percentunit",
-            width=12,
         ).axis_centered_zero(True),
+        chart(
+            "Recall that all changes would gain",
+            "Recall of the engine's choices, served or held back, less the model's.",
+            {_CLASS_LEGEND: f"{_figure('recall', 'proposed')} - {_figure('recall', 'base')}"},
+            unit="percentunit",
+        ).axis_centered_zero(True),
+        chart(
+            "Precision by class",
+            "Of all samples that were given a class, the share that have it.",
+            _before_and_after("precision"),
+            unit="percentunit",
+        ),
+        chart(
+            "Flag rate by class",
+            "The share of all samples that were given each class.",
+            _before_and_after("flag_rate"),
+            unit="percentunit",
+        ),
+        chart(
+            "F1",
+            "On all samples, for the model (base), as served (streamcoco) and as proposed.",
+            {
+                f"{{{{stream}}}}: {mean}, {{{{source}}}}": gauge(
+                    f"{mean}_f1", by="stream, source", combine="avg"
+                )
+                for mean in ("micro", "macro")
+            },
+            unit="percentunit",
+        ),
     ]
+
+
+def _figure(name: str, source: str) -> str:
+    where = f'{WINDOW}, source="{source}"'
+    return gauge(f"class_{name}", by=_BY_CLASS, where=where, combine="avg")
+
+
+def _before_and_after(name: str) -> dict[str, str]:
+    return {
+        f"{_CLASS_LEGEND}, model alone": _figure(name, "base"),
+        f"{_CLASS_LEGEND}, served": _figure(name, "streamcoco"),
+    }
 
 
 def _work() -> list[Panel]:

@@ -2,18 +2,18 @@
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
-from dashboards.panels import Panel, board, chart, figure, state
+from dashboards.panels import Panel, board, chart, figure, names, state
 from dashboards.queries import (
     BY_WINDOW,
-    RANGE,
     SPAN,
     STREAM,
     WINDOW_LEGEND,
     accuracy,
-    gain,
-    gain_bound,
+    bound,
+    counted,
     gauge,
     increase,
+    latest,
     quantile,
     rate,
     ratio,
@@ -27,37 +27,47 @@ def overview() -> Dashboard:
 
 
 def _verdict() -> list[Panel]:
+    outcomes = {
+        1: ("Better", "green"),
+        0.5: ("Better, but a class lost recall", "orange"),
+        0: ("No clear difference", "gray"),
+        -1: ("Worse", "red"),
+    }
+    unfair = {
+        kind: gauge(f"unfair_{kind}", by=f"{BY_WINDOW}, cause", combine="max") + " > 0"
+        for kind in ("sample", "hold_out")
+    }
     return [
         state(
             "Verdict",
-            "Whether the engine's choices beat the model over the time range, at 95% confidence. "
-            "Choices that shadow mode or the guard held back count too.",
-            verdict(RANGE),
-            {1: ("Better", "green"), 0: ("No clear difference", "gray"), -1: ("Worse", "red")},
-            missing="No feedback",
+            "Whether the answers that callers got beat the model on the latest samples, counting "
+            "the stated costs. It holds however often one looks. Of several streams, the worst.",
+            verdict("served_gain"),
+            outcomes,
+            missing="No fair feedback",
         ),
         figure(
             "Model alone",
-            "The model's accuracy on the sampled feedback of the time range.",
-            accuracy("base", RANGE),
+            "The model's accuracy on the latest samples, weighted by the stated costs.",
+            latest("accuracy", "base"),
             unit="percentunit",
         ).span(3),
         figure(
             "With streamcoco",
-            "The accuracy of the answers served, on the same feedback.",
-            accuracy("streamcoco", RANGE),
+            "The same for the answers served.",
+            latest("accuracy", "streamcoco"),
             unit="percentunit",
         ).span(3),
         figure(
             "Gain",
-            "The accuracy of the engine's choices, served or held back, less the model's.",
-            gain(RANGE),
+            "The accuracy of the answers served, less the model's.",
+            latest("served_gain"),
             unit="percentunit",
         ).span(3),
         figure(
             "Samples",
             "The sampled labels behind these figures.",
-            increase("feedback_total", RANGE),
+            gauge("accuracy_samples"),
             unit="short",
         ).span(3),
         state(
@@ -73,57 +83,101 @@ def _verdict() -> list[Panel]:
             "* (streamcoco_shards_down == bool 0))",
             {0: ("Failing", "red"), 1: ("Up", "green")},
         ),
+        state(
+            "If all were served",
+            "The verdict on the engine's choices, with those that shadow mode, the guard or a "
+            "fallback held back.",
+            verdict("gain"),
+            outcomes,
+            missing="No fair feedback",
+        ),
+        names(
+            "Classes that lost recall",
+            "Classes whose recall the engine's choices clearly lower, served or held back.",
+            {
+                f"{WINDOW_LEGEND}: {{{{class}}}}": gauge(
+                    "lost_recall", by=f"{BY_WINDOW}, class", combine="max"
+                )
+            },
+        ),
+        names(
+            "Unfair samples",
+            "Feedback or hold-out rows that are unlike the stream, with the cause. Such feedback "
+            "teaches the engine, and counts in no accuracy.",
+            {
+                f"{WINDOW_LEGEND}: feedback, {{{{cause}}}}": unfair["sample"],
+                f"{WINDOW_LEGEND}: hold-out rows, {{{{cause}}}}": unfair["hold_out"],
+            },
+        ),
     ]
 
 
 def _accuracy() -> list[Panel]:
-    feedback = increase("feedback_total", SPAN)
+    samples, items = increase("samples_total", SPAN), increase("items_total", SPAN)
     return [
         chart(
             "Accuracy",
-            "Both are scored on the same sampled feedback, as answered on arrival.",
+            "The share of right answers among the samples of the accuracy span, without costs.",
             {
                 "Model alone": accuracy("base", SPAN),
                 "With streamcoco": accuracy("streamcoco", SPAN),
             },
             unit="percentunit",
         ),
+        _gain("Served gain and its 95% interval", "What callers got.", "served_gain"),
+        _gain("Proposed gain and its 95% interval", "If every change had been served.", "gain"),
         chart(
-            "Gain and its 95% interval",
-            "The gain is beyond chance where the whole interval lies above zero.",
-            {"Gain": gain(SPAN), "Low": gain_bound("-", SPAN), "High": gain_bound("+", SPAN)},
-            unit="percentunit",
-        ).axis_centered_zero(True),
-        chart(
-            "Gain by stream",
-            "A loss on one stream or model version can hide in the total.",
-            {WINDOW_LEGEND: gain(SPAN, by=BY_WINDOW)},
-            unit="percentunit",
-        ).axis_centered_zero(True),
+            "Cost",
+            "The mean cost of an answer on the latest samples, by thresholds or class_weights.",
+            {
+                f"{WINDOW_LEGEND} {{{{source}}}}": gauge(
+                    "cost", by=f"{BY_WINDOW}, source", combine="avg"
+                )
+            },
+            unit="none",
+            width=6,
+        ).no_value("No stated costs"),
         chart(
             "Fixed and broken",
-            "Served changes that feedback proved right, and those that spoiled a right answer.",
-            {"Fixed": increase("fixed_total", SPAN), "Broken": increase("broken_total", SPAN)},
+            "Served changes that feedback proved right, and those that spoiled a right answer. "
+            "Labels from review are weighted as a random sample.",
+            {"Fixed": counted("fixed_total", SPAN), "Broken": counted("broken_total", SPAN)},
             unit="short",
+            width=6,
         ),
         chart(
             "Feedback coverage",
             "Labels for each item. Uncounted ones are corrections, repeats and unknown ids.",
             {
-                "Sampled": ratio(feedback, increase("items_total", SPAN)),
-                "Uncounted": ratio(
-                    increase("uncounted_feedback_total", SPAN), increase("items_total", SPAN)
-                ),
+                "Sampled": ratio(samples, items),
+                "Asked for": ratio(increase("reviewed_total", SPAN), items),
+                "Uncounted": ratio(increase("uncounted_feedback_total", SPAN), items),
             },
             unit="percentunit",
+            width=6,
         ),
         chart(
             "Feedback delay",
             "Items between an answer and its label, on average. Past the horizon, labels are lost.",
-            {"Items": ratio(increase("feedback_delay_items_total", SPAN), feedback)},
+            {"Items": ratio(increase("feedback_delay_items_total", SPAN), samples)},
             unit="short",
+            width=6,
         ),
     ]
+
+
+def _gain(title: str, meaning: str, name: str) -> Panel:
+    return chart(
+        title,
+        f"{meaning} On the latest samples, counting the stated costs. The gain is beyond chance "
+        "wherever the whole interval lies above zero.",
+        {
+            f"Gain: {WINDOW_LEGEND}": gauge(name, by=BY_WINDOW, combine="avg"),
+            f"Low: {WINDOW_LEGEND}": bound(name, "low"),
+            f"High: {WINDOW_LEGEND}": bound(name, "high"),
+        },
+        unit="percentunit",
+    ).axis_centered_zero(True)
 
 
 def _health() -> list[Panel]:

@@ -15,9 +15,6 @@ TAG = "streamcoco"
 _COLORS = {
     "Model alone": "gray",
     "With streamcoco": "blue",
-    "Gain": "blue",
-    "Low": "gray",
-    "High": "gray",
     "Fixed": "green",
     "Broken": "red",
 }
@@ -86,7 +83,7 @@ def state(
     title: str,
     description: str,
     query: str,
-    words: Mapping[int, tuple[str, str]],
+    words: Mapping[float, tuple[str, str]],
     missing: str = "No data",
 ) -> stat.Panel:
     """A coloured word. `words` gives the text and the colour of each value."""
@@ -103,20 +100,26 @@ def state(
     )
 
 
+def names(title: str, description: str, queries: Mapping[str, str]) -> stat.Panel:
+    """The legends of whatever series there are."""
+    return (
+        figure(title, description, "", unit="none", missing="None")
+        .targets([target.instant() for target in _targets(queries)])
+        .text_mode(styles.BigValueTextMode.NAME)
+        .span(10)
+    )
+
+
 def chart(
     title: str, description: str, queries: Mapping[str, str], *, unit: str, width: int = 8
 ) -> timeseries.Panel:
     """Lines over time. `queries` maps each legend to its query."""
-    targets = [
-        prometheus.Dataquery().ref_id(letter).expr(query).legend_format(legend).range()
-        for letter, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False)
-    ]
     panel = (
         timeseries.Panel()
         .title(title)
         .description(description)
         .datasource(DATASOURCE)
-        .targets(targets)
+        .targets([target.range() for target in _targets(queries)])
         .unit(unit)
         .line_width(2)
         .show_points(styles.VisibilityMode.NEVER)
@@ -138,6 +141,13 @@ def chart(
         color = models.FieldColor(models.FieldColorModeId.FIXED, fixed_color=_COLORS[legend])
         panel.override_by_name(legend, [models.DynamicConfigValue("color", color)])
     return panel
+
+
+def _targets(queries: Mapping[str, str]) -> list[prometheus.Dataquery]:
+    return [
+        prometheus.Dataquery().ref_id(letter).expr(query).legend_format(legend)
+        for letter, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False)
+    ]
 
 
 def _label_variable(label: str, title: str, selector: str) -> dashboard.QueryVariable:

@@ -31,33 +31,42 @@ def quantile(share: float, name: str, *, by: str = "", where: str = STREAM) -> s
     return f"histogram_quantile({share}, {buckets})"
 
 
+def fair(expression: str, period: str) -> str:
+    """Without the model versions whose counters held withdrawn samples during the period."""
+    withdrawn = f"max_over_time({_series('withdrawn_samples', WINDOW)}[{period}]) > 0"
+    return f"({expression} unless on (instance, {BY_WINDOW}) {withdrawn})"
+
+
+def counted(name: str, period: str, *, by: str = "", where: str = WINDOW) -> str:
+    """The increase of a weighted count of samples."""
+    return _combined("sum", by, fair(f"increase({_series(name, where)}[{period}])", period))
+
+
 def accuracy(source: str, period: str) -> str:
-    correct = increase("correct_total", period, where=f'{WINDOW}, source="{source}"')
-    return ratio(correct, increase("feedback_total", period))
+    """The plain share of right answers, whatever costs are stated."""
+    correct = counted("correct_total", period, where=f'{WINDOW}, source="{source}"')
+    return ratio(correct, counted("feedback_total", period))
 
 
-def gain(period: str, *, by: str = "") -> str:
-    fixed, broken, samples = _outcomes(period, by)
-    return ratio(f"({fixed} - {broken})", samples)
+def latest(name: str, source: str = "") -> str:
+    """A gauge of the latest samples, as the mean over model versions by their samples."""
+    samples = _series("accuracy_samples", WINDOW)
+    values = _series(name, f'{WINDOW}, source="{source}"' if source else WINDOW)
+    return f"sum({values} * ignoring (source) {samples}) / sum({samples})"
 
 
-def gain_bound(sign: str, period: str) -> str:
-    """One end of the 95% interval, as `streamcoco.engine.quality.interval.gain_interval` has it."""
-    fixed, broken, samples = _outcomes(period, "")
-    padded = f"(({samples} > 0) + 2)"
-    centre = f"(({fixed} - {broken}) / {padded})"
-    differing = f"({fixed} + {broken} + 2) / {padded}"
-    return f"({centre} {sign} 1.959964 * sqrt(({differing} - {centre} ^ 2) / {padded}))"
+def bound(gain: str, end: str) -> str:
+    """One end of the engine's interval. Intervals do not add up, so replicas give the widest."""
+    where = f'{WINDOW}, bound="{end}"'
+    combine = "min" if end == "low" else "max"
+    return gauge(f"{gain}_bound", by=BY_WINDOW, where=where, combine=combine)
 
 
-def verdict(period: str) -> str:
-    """1 for a gain and -1 for a loss beyond chance, otherwise 0."""
-    return f"({gain_bound('-', period)} > bool 0) - ({gain_bound('+', period)} < bool 0)"
-
-
-def _outcomes(period: str, by: str) -> list[str]:
-    names = ("proposed_fixed_total", "proposed_broken_total", "feedback_total")
-    return [increase(name, period, by=by) for name in names]
+def verdict(gain: str) -> str:
+    """The worst of: -1 for a loss, 0 for unclear, 1 for a gain, and 0.5 if a class pays for it."""
+    low, high = (_series(f"{gain}_bound", f'{WINDOW}, bound="{end}"') for end in ("low", "high"))
+    whole = f"(1 - ({_series('lost_recall_classes', WINDOW)} > bool 0) / 2)"
+    return f"min(({low} > bool 0) * ignoring (bound) {whole} - ignoring (bound) ({high} < bool 0))"
 
 
 def _series(name: str, where: str) -> str:

@@ -3,13 +3,42 @@ groups:
   - name: streamcoco-accuracy-alerts
     rules:
       - alert: StreamcocoMakingModelWorse
-        # Three standard errors rather than two, as this test is repeated all day.
-        expr: window:streamcoco_served_gain:zscore1h < -3
+        # The engine's interval counts the stated costs, and holds however often it is tested.
+        # The alert ends an hour after the last news of a broken answer.
+        expr: |
+          min by (job, stream, model_version) (streamcoco_served_gain_bound{bound="high"}) < 0
+          and window:streamcoco_broken:increase1h > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Stream {{ $labels.stream }} is less accurate than its model alone."
-          action: Set shadow = true for the stream and restart, then check that its feedback is a random sample.
+          summary: "Stream {{ $labels.stream }} serves worse answers than its model alone."
+          action: Switch the stream to shadow mode, then look at which classes lost recall.
+
+      - alert: StreamcocoClassLostRecall
+        expr: |
+          max by (job, stream, model_version, class) (streamcoco_lost_recall)
+          and on (job, stream, model_version) streamcoco_shadow + streamcoco_guard_active == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The changes on stream {{ $labels.stream }} lower the recall of {{ $labels.class }}."
+          action: If the class matters more than others, say so with class_weights or thresholds.
+
+      - alert: StreamcocoUnfairFeedback
+        expr: max by (job, stream, model_version, cause) (streamcoco_unfair_sample) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The feedback on stream {{ $labels.stream }} is no fair sample ({{ $labels.cause }}), and counts in no accuracy."
+          action: Send reported errors with kind="correction", and get samples from review or at random.
+
+      - alert: StreamcocoUnfairHoldOut
+        expr: max by (job, stream, model_version, cause) (streamcoco_unfair_hold_out) == 1
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "The hold-out rows of stream {{ $labels.stream }} are no fair sample ({{ $labels.cause }}), and count for less."
+          action: Calibrate on a random sample of recent items, with every class in its usual share.
 
       - alert: StreamcocoGuardActive
         expr: max by (job, stream, model_version) (streamcoco_guard_active) == 1
@@ -22,8 +51,9 @@ groups:
       - alert: StreamcocoFeedbackStopped
         # No label in an hour in which the stream's usual coverage would have brought twenty.
         expr: |
-          window:streamcoco_items:increase1h * window:streamcoco_feedback_per_item:ratio >= 20
-          and window:streamcoco_feedback:increase1h == 0
+          window:streamcoco_items:increase1h * window:streamcoco_samples_per_item:ratio >= 20
+          and window:streamcoco_samples:increase1h == 0
+          unless window:streamcoco_withdrawn_samples:max1h > 0
         for: 15m
         labels: {severity: warning}
         annotations:

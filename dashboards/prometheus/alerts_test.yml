@@ -4,35 +4,36 @@ rule_files: [rules.yml, alerts.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: a loss beyond chance, summed over replicas
+  - name: a served loss beyond chance, on any replica
     interval: 1m
     input_series:
-      - {series: 'streamcoco_fixed_total{stream="worse", instance="a"}', values: 0+1x60}
-      - {series: 'streamcoco_broken_total{stream="worse", instance="a"}', values: 0+1x60}
-      - {series: 'streamcoco_fixed_total{stream="worse", instance="b"}', values: 0+0x60}
+      - {series: 'streamcoco_served_gain_bound{stream="worse", instance="a", bound="high"}', values: 0.02x60}
+      - {series: 'streamcoco_served_gain_bound{stream="worse", instance="b", bound="high"}', values: 0.02x9 -0.01x50}
       - {series: 'streamcoco_broken_total{stream="worse", instance="b"}', values: 0+2x60}
-      - {series: 'streamcoco_fixed_total{stream="chance"}', values: 0+10x60}
+      - {series: 'streamcoco_served_gain_bound{stream="chance", bound="low"}', values: -0.05x60}
+      - {series: 'streamcoco_served_gain_bound{stream="chance", bound="high"}', values: 0.001x60}
       - {series: 'streamcoco_broken_total{stream="chance"}', values: 0+11x60}
-      - {series: 'streamcoco_fixed_total{stream="better"}', values: 0+3x60}
-      - {series: 'streamcoco_broken_total{stream="better"}', values: 0+1x60}
+      - {series: 'streamcoco_gain_bound{stream="held-back", bound="high"}', values: -0.05x60}
+      - {series: 'streamcoco_served_gain_bound{stream="held-back", bound="high"}', values: 0.01x60}
+      - {series: 'streamcoco_broken_total{stream="held-back"}', values: 5x60}
     alert_rule_test:
-      - {alertname: StreamcocoMakingModelWorse, eval_time: 8m, exp_alerts: []}
+      - {alertname: StreamcocoMakingModelWorse, eval_time: 12m, exp_alerts: []}
       - alertname: StreamcocoMakingModelWorse
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: critical, stream: worse}
             exp_annotations:
-              summary: Stream worse is less accurate than its model alone.
-              action: Set shadow = true for the stream and restart, then check that its feedback is a random sample.
+              summary: Stream worse serves worse answers than its model alone.
+              action: &worse Switch the stream to shadow mode, then look at which classes lost recall.
 
   - name: a burst of labels, in a stream's first sample or after hours without any
     interval: 1m
     input_series:
-      - {series: 'streamcoco_fixed_total{stream="new"}', values: _x180 20x20}
+      - {series: 'streamcoco_served_gain_bound{stream="new", bound="high"}', values: _x180 -0.1x20}
       - {series: 'streamcoco_broken_total{stream="new"}', values: _x180 300x20}
-      - {series: 'streamcoco_fixed_total{stream="woken"}', values: 5000x179 5020x20}
+      - {series: 'streamcoco_served_gain_bound{stream="woken", bound="high"}', values: 0.1x179 -0.1x20}
       - {series: 'streamcoco_broken_total{stream="woken"}', values: 100x179 400x20}
-      - {series: 'streamcoco_fixed_total{stream="long-ago"}', values: 20x59 _x120 20x20}
+      - {series: 'streamcoco_served_gain_bound{stream="long-ago", bound="high"}', values: -0.1x200}
       - {series: 'streamcoco_broken_total{stream="long-ago"}', values: 300x59 _x120 300x20}
     alert_rule_test:
       - alertname: StreamcocoMakingModelWorse
@@ -40,12 +41,61 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, stream: new}
             exp_annotations:
-              summary: Stream new is less accurate than its model alone.
-              action: &worse Set shadow = true for the stream and restart, then check that its feedback is a random sample.
+              summary: Stream new serves worse answers than its model alone.
+              action: *worse
           - exp_labels: {severity: critical, stream: woken}
             exp_annotations:
-              summary: Stream woken is less accurate than its model alone.
+              summary: Stream woken serves worse answers than its model alone.
               action: *worse
+
+  - name: a class that loses recall, where changes are served
+    interval: 1m
+    input_series:
+      - {series: 'streamcoco_lost_recall{stream="live", class="fraud"}', values: 1x30}
+      - {series: 'streamcoco_shadow{stream="live"}', values: 0x30}
+      - {series: 'streamcoco_guard_active{stream="live"}', values: 0x30}
+      - {series: 'streamcoco_lost_recall{stream="trial", class="fraud"}', values: 1x30}
+      - {series: 'streamcoco_shadow{stream="trial"}', values: 1x30}
+      - {series: 'streamcoco_guard_active{stream="trial"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: StreamcocoClassLostRecall, eval_time: 10m, exp_alerts: []}
+      - alertname: StreamcocoClassLostRecall
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: live, class: fraud}
+            exp_annotations:
+              summary: The changes on stream live lower the recall of fraud.
+              action: If the class matters more than others, say so with class_weights or thresholds.
+
+  - name: unfair feedback and hold-out rows, with their cause
+    interval: 1m
+    input_series:
+      - {series: 'streamcoco_unfair_sample{stream="complaints", cause="errors"}', values: 1x10}
+      - {series: 'streamcoco_unfair_sample{stream="complaints", cause="classes"}', values: 0x10}
+      - {series: 'streamcoco_unfair_hold_out{stream="balanced", cause="shares"}', values: 1x10}
+      - {series: 'streamcoco_unfair_hold_out{stream="balanced", cause="items"}', values: 0x10}
+      - {series: 'streamcoco_feedback_total{stream="complaints"}', values: 19x10}
+      - {series: 'streamcoco_correct_total{stream="complaints", source="base"}', values: 0x10}
+      - {series: 'streamcoco_withdrawn_samples{stream="complaints"}', values: 0 19x9}
+    promql_expr_test:
+      - {expr: 'window_source:streamcoco_accuracy:ratio1h', eval_time: 10m, exp_samples: []}
+    alert_rule_test:
+      - {alertname: StreamcocoUnfairFeedback, eval_time: 3m, exp_alerts: []}
+      - {alertname: StreamcocoUnfairHoldOut, eval_time: 3m, exp_alerts: []}
+      - alertname: StreamcocoUnfairFeedback
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: complaints, cause: errors}
+            exp_annotations:
+              summary: The feedback on stream complaints is no fair sample (errors), and counts in no accuracy.
+              action: Send reported errors with kind="correction", and get samples from review or at random.
+      - alertname: StreamcocoUnfairHoldOut
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: info, stream: balanced, cause: shares}
+            exp_annotations:
+              summary: The hold-out rows of stream balanced are no fair sample (shares), and count for less.
+              action: Calibrate on a random sample of recent items, with every class in its usual share.
 
   - name: accuracy weighs replicas by their feedback
     interval: 1m
@@ -80,11 +130,11 @@ tests:
     interval: 1m
     input_series:
       - {series: 'streamcoco_items_total{stream="stopped"}', values: 0+100x150}
-      - {series: 'streamcoco_feedback_total{stream="stopped"}', values: 0+10x60 600x90}
+      - {series: 'streamcoco_samples_total{stream="stopped"}', values: 0+10x60 600x90}
       - {series: 'streamcoco_items_total{stream="never"}', values: 0+100x150}
-      - {series: 'streamcoco_feedback_total{stream="never"}', values: 0x150}
+      - {series: 'streamcoco_samples_total{stream="never"}', values: 0x150}
       - {series: 'streamcoco_items_total{stream="idle"}', values: 0+100x60 6000+1x90}
-      - {series: 'streamcoco_feedback_total{stream="idle"}', values: 0+10x60 600x90}
+      - {series: 'streamcoco_samples_total{stream="idle"}', values: 0+10x60 600x90}
     alert_rule_test:
       - {alertname: StreamcocoFeedbackStopped, eval_time: 100m, exp_alerts: []}
       - alertname: StreamcocoFeedbackStopped

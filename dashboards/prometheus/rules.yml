@@ -11,34 +11,30 @@ groups:
           sum by (job, stream, model_version) (
             (streamcoco_feedback_total unless last_over_time(streamcoco_feedback_total[1d] offset 1h))
             or increase(streamcoco_feedback_total[1h]))
-      - record: window:streamcoco_fixed:increase1h
+      - record: window:streamcoco_samples:increase1h
         expr: |
           sum by (job, stream, model_version) (
-            (streamcoco_fixed_total unless last_over_time(streamcoco_fixed_total[1d] offset 1h))
-            or increase(streamcoco_fixed_total[1h]))
+            (streamcoco_samples_total unless last_over_time(streamcoco_samples_total[1d] offset 1h))
+            or increase(streamcoco_samples_total[1h]))
       - record: window:streamcoco_broken:increase1h
         expr: |
           sum by (job, stream, model_version) (
             (streamcoco_broken_total unless last_over_time(streamcoco_broken_total[1d] offset 1h))
             or increase(streamcoco_broken_total[1h]))
+      # While this is above zero, the counters hold unfair samples, or are catching up.
+      - record: window:streamcoco_withdrawn_samples:max1h
+        expr: max by (job, stream, model_version) (max_over_time(streamcoco_withdrawn_samples[1h]))
       - record: window_source:streamcoco_accuracy:ratio1h
         expr: |
           sum by (job, stream, model_version, source) (
             (streamcoco_correct_total unless last_over_time(streamcoco_correct_total[1d] offset 1h))
             or increase(streamcoco_correct_total[1h]))
-          / ignoring (source) group_left () (window:streamcoco_feedback:increase1h > 0)
-      - record: window:streamcoco_served_gain:ratio1h
+          / ignoring (source) group_left () (
+            window:streamcoco_feedback:increase1h > 0
+            unless window:streamcoco_withdrawn_samples:max1h > 0)
+      - record: window:streamcoco_samples_per_item:ratio
         expr: |
-          (window:streamcoco_fixed:increase1h - window:streamcoco_broken:increase1h)
-          / (window:streamcoco_feedback:increase1h > 0)
-      # McNemar's statistic: the served gain in standard errors. The 2 tempers tiny counts.
-      - record: window:streamcoco_served_gain:zscore1h
-        expr: |
-          (window:streamcoco_fixed:increase1h - window:streamcoco_broken:increase1h)
-          / sqrt(window:streamcoco_fixed:increase1h + window:streamcoco_broken:increase1h + 2)
-      - record: window:streamcoco_feedback_per_item:ratio
-        expr: |
-          sum by (job, stream, model_version) (streamcoco_feedback_total)
+          sum by (job, stream, model_version) (streamcoco_samples_total)
           / (sum by (job, stream, model_version) (streamcoco_items_total) > 0)
 
   - name: streamcoco-health

@@ -1,7 +1,8 @@
-"""The highest values of the counts that a revised label or a late fallback can lower.
+"""The highest values of the counts that can fall.
 
-Prometheus takes any fall for a restart from zero, so metrics hold a count at its peak until it has
-caught up. The peaks are stored with the stream, or the fall would show after a restart instead.
+A revised label, a late fallback, a new weight from review and a withdrawn sample can each lower a
+count. Prometheus takes any fall for a restart from zero, so metrics hold a count at its peak until
+it has caught up. The peaks are stored with the stream, or the fall would show after a restart.
 """
 
 from collections.abc import Mapping
@@ -12,21 +13,26 @@ from streamcoco.stats import Stats
 
 Peaks = Mapping[str, Any]
 
-_COUNTS = (
-    *("changed", "base_correct", "correct", "proposed_correct"),
+_COUNTS = ("changed", "feedback", "feedback_weight")
+_WEIGHTED = (
+    *("base_correct", "correct", "proposed_correct"),
     *("fixed", "broken", "proposed_fixed", "proposed_broken"),
 )
-_CLASS_COUNTS = ("class_feedback", "class_base_correct", "class_correct")
+_WEIGHTED_BY_CLASS = ("class_feedback", "class_base_correct", "class_correct")
 
 
 def raised(peaks: Peaks, stats: Stats) -> dict[str, Any]:
     """The peaks after a moment with these counts."""
+    # `Stats` scales the sums to `feedback`. Only the plain sums can be subtracted over time.
+    scale = stats.feedback_weight / stats.feedback if stats.feedback else 1.0
     counts = {name: max(getattr(stats, name), peaks.get(name, 0)) for name in _COUNTS}
-    for name in _CLASS_COUNTS:
-        now = getattr(stats, name)
+    counts |= {name: max(scale * getattr(stats, name), peaks.get(name, 0)) for name in _WEIGHTED}
+    for name in _WEIGHTED_BY_CLASS:
+        now = [scale * count for count in getattr(stats, name)]
         counts[name] = tuple(map(max, now, peaks.get(name, now)))
     return counts
 
 
 def held(stats: Stats, peaks: Peaks) -> Stats:
-    return replace(stats, **raised(peaks, stats)) if peaks else stats
+    """`stats` for counters: weighted sums, out of `feedback_weight`, and none below its peak."""
+    return replace(stats, **raised(peaks, stats))

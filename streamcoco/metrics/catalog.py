@@ -4,52 +4,11 @@ A released name never changes. Names that end in `_total` are counters.
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from streamcoco.host.status import HostStatus, StreamStatus
-from streamcoco.stats import Accuracy, Stats
-
-Source = TypeVar("Source")
-# A mapping gives one series for each value of the metric's `label`, and None gives no series.
-Reading = float | Mapping[str, float] | None
-
-
-@dataclass(frozen=True, slots=True)
-class Metric:
-    name: str
-    help: str
-
-    @property
-    def kind(self) -> str:
-        return "counter" if self.name.endswith("_total") else "gauge"
-
-
-@dataclass(frozen=True, slots=True)
-class Measured(Metric, Generic[Source]):
-    """A metric that is read off a snapshot."""
-
-    read: Callable[[Source], Reading]
-    label: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class PerClass(Metric):
-    """A metric with a `class` label. `read` gives a value for each class of the stream."""
-
-    read: Callable[[Stats], Sequence[float] | None]
-
-
-class Histogram(Metric):
-    @property
-    def kind(self) -> str:
-        return "histogram"
-
-
-def _recent(read: Callable[[Accuracy], Reading]) -> Callable[[Stats], Reading]:
-    return lambda stats: None if stats.accuracy is None else read(stats.accuracy)
-
+from streamcoco.metrics.kinds import Histogram, Measured, Metric, PerClass
+from streamcoco.metrics.quality import CLASS_QUALITY, FEEDBACK, QUALITY, WITHDRAWN
+from streamcoco.stats import Stats
 
 # Labelled with `stream`, and with `model_version` where callers name one.
 ENGINE: tuple[Measured[Stats], ...] = (
@@ -72,75 +31,14 @@ ENGINE: tuple[Measured[Stats], ...] = (
         "Items that the window can hold.",
         lambda s: s.window_capacity,
     ),
+    Measured("streamcoco_forgotten_total", "Items erased by `forget`.", lambda s: s.forgotten),
     Measured(
-        "streamcoco_feedback_total",
-        "Items with a sampled true label: the denominator of accuracy.",
-        lambda s: s.feedback,
+        "streamcoco_inherited_examples",
+        "Labelled examples taken over from an earlier model version.",
+        lambda s: s.inherited,
     ),
-    Measured(
-        "streamcoco_uncounted_feedback_total",
-        "True labels that add nothing to that count: correction, repeated or unknown.",
-        lambda s: {
-            "correction": s.corrections,
-            "repeated": s.repeated_feedback,
-            "unknown": s.unknown_feedback,
-        },
-        label="reason",
-    ),
-    Measured(
-        "streamcoco_unknown_class_labels_total",
-        "True labels that name no class of the stream, as a misspelt one does.",
-        lambda s: s.unknown_class_labels,
-    ),
-    Measured(
-        "streamcoco_feedback_delay_items_total",
-        "Items that arrived between an answer and its sampled label, summed over samples.",
-        lambda s: s.feedback_delay,
-    ),
-    Measured(
-        "streamcoco_correct_total",
-        "Samples that were answered rightly, by the model (base) and as served (streamcoco).",
-        lambda s: {"base": s.base_correct, "streamcoco": s.correct},
-        label="source",
-    ),
-    Measured("streamcoco_fixed_total", "Served changes that proved right.", lambda s: s.fixed),
-    Measured(
-        "streamcoco_broken_total",
-        "Served changes to a label that the model had right.",
-        lambda s: s.broken,
-    ),
-    Measured(
-        "streamcoco_proposed_fixed_total",
-        "Changes that proved right, served or held back.",
-        lambda s: s.proposed_fixed,
-    ),
-    Measured(
-        "streamcoco_proposed_broken_total",
-        "Changes to a label that the model had right, served or held back.",
-        lambda s: s.proposed_broken,
-    ),
-    Measured(
-        "streamcoco_accuracy",
-        "Share of the latest samples answered rightly. Absent until there is feedback.",
-        _recent(lambda recent: {"base": recent.base, "streamcoco": recent.streamcoco}),
-        label="source",
-    ),
-    Measured(
-        "streamcoco_accuracy_samples",
-        "Samples behind the accuracy and gain gauges.",
-        _recent(lambda recent: recent.samples),
-    ),
-    Measured(
-        "streamcoco_gain",
-        "Accuracy of the engine's choices, served or held back, less the model's.",
-        _recent(lambda recent: recent.gain),
-    ),
-    Measured(
-        "streamcoco_gain_bound",
-        "The low and high end of the gain's 95% confidence interval.",
-        _recent(lambda recent: {"low": recent.gain_low, "high": recent.gain_high}),
-        label="bound",
-    ),
+    *FEEDBACK,
+    *QUALITY,
     Measured(
         "streamcoco_trust",
         "The weight that the engine gives to each graph and other source of evidence.",
@@ -149,7 +47,9 @@ ENGINE: tuple[Measured[Stats], ...] = (
     ),
     Measured("streamcoco_cuts_total", "Minimum cuts solved.", lambda s: s.cuts),
     Measured("streamcoco_cut_nodes_total", "Items in those cuts.", lambda s: s.cut_nodes),
-    Measured("streamcoco_shadow", "1 in shadow mode.", lambda s: s.shadow),
+    Measured(
+        "streamcoco_shadow", "1 while shadow mode holds the changes back.", lambda s: s.shadow
+    ),
     Measured(
         "streamcoco_guard_active",
         "1 while the guard holds the engine's changes back.",
@@ -172,21 +72,7 @@ CLASSES = (
         "Cost added to the class to steer its share. Positive makes it rarer.",
         lambda s: s.multipliers,
     ),
-    PerClass(
-        "streamcoco_class_feedback_total",
-        "Samples by true class: the denominator of recall.",
-        lambda s: s.class_feedback,
-    ),
-    PerClass(
-        "streamcoco_class_base_correct_total",
-        "Of those, the ones that the model had right.",
-        lambda s: s.class_base_correct,
-    ),
-    PerClass(
-        "streamcoco_class_correct_total",
-        "Of those, the ones that were served rightly.",
-        lambda s: s.class_correct,
-    ),
+    *CLASS_QUALITY,
 )
 
 # Labelled with `stream`, but for one series that counts what belongs to no stream in memory.
@@ -267,6 +153,7 @@ PLUGIN_FALLBACKS = Metric(
 
 ALL: tuple[Metric, ...] = (
     *ENGINE,
+    WITHDRAWN,
     *CLASSES,
     *STREAM_OR_HOST,
     *STREAM,

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import Metric as Family
+from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from streamcoco.host.status import LATENCY_BUCKETS
 from streamcoco.metrics import catalog
+from streamcoco.metrics.kinds import Metric
 
 MAX_FALLBACK_STREAMS = 100  # Later ones share a series without a stream.
 
@@ -49,10 +52,14 @@ class ServingMetrics(Collector):
         )
 
     def refusals(self) -> dict[str, int]:
-        """This worker's error answers, by code."""
+        """The error answers of all the server's workers, by code."""
+        if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+            families = MultiProcessCollector.merge(map(str, Path(folder).glob("counter_*.db")))
+        else:
+            families = self._refusals.collect()
         return {
             sample.labels["reason"]: int(sample.value)
-            for family in self._refusals.collect()
+            for family in families
             for sample in family.samples
             if sample.name == catalog.HTTP_REFUSALS.name
         }
@@ -63,5 +70,5 @@ class ServingMetrics(Collector):
                 yield from instrument.collect()
 
 
-def _counter(metric: catalog.Metric, *labels: str) -> Counter:
+def _counter(metric: Metric, *labels: str) -> Counter:
     return Counter(metric.name, metric.help, labels, registry=None)

@@ -7,12 +7,13 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamcoco import Relabeler
+from streamcoco import Config, Relabeler
 from streamcoco.host import Limits, Settings, StreamHost, Target
 from streamcoco.metrics import HostCollector, RelabelerCollector, ServingMetrics
 from streamcoco.metrics.collectors import MAX_CLASSES, MAX_DETAILED
 from streamcoco.metrics.serving import MAX_FALLBACK_STREAMS
-from tests.support.monitoring import promtool
+from tests.support.data import digits
+from tests.support.monitoring import answer, complain, promtool, stream_with_feedback
 from tests.support.server import eventually
 
 PETS = ["cat", "dog"]
@@ -69,8 +70,7 @@ def test_a_revised_label_lowers_no_counter_and_the_count_catches_up():
 
     def counters_after(ids, label):
         relabeler.feedback(ids, [label] * len(ids))
-        counters = [each for each in samples(registry) if each.name.endswith("_total")]
-        return {(each.name, *sorted(each.labels.values())): each.value for each in counters}
+        return counters(registry)
 
     correct = ("streamcoco_correct_total", "base", "pets")
     before, revised = counters_after(["0", "1", "2"], "cat"), counters_after(["0"], "dog")
@@ -92,6 +92,90 @@ def test_a_revised_label_lowers_no_counter_across_a_restart_or_a_crash(tmp_path)
             value = registry_of(HostCollector(host)).get_sample_value
             assert value("streamcoco_correct_total", ONE | {"source": "streamcoco"}) == 2
             assert value("streamcoco_class_feedback_total", ONE | {"class": "cat"}) == 2
+
+
+def counters(registry):
+    found = [each for each in samples(registry) if each.name.endswith("_total")]
+    return {(each.name, *sorted(each.labels.values())): each.value for each in found}
+
+
+def test_counters_of_reviewed_labels_never_fall_and_measure_all_items():
+    data = digits()
+    relabeler, truth, base, right, before = Relabeler(data.classes), {}, {}, 0, {}
+    registry = registry_of(RelabelerCollector({"pets": relabeler}))
+    for start in range(0, len(data), 100):
+        part = data[start : start + 100]
+        answers = answer(relabeler, part)
+        truth |= dict(zip(answers.ids, part.labels, strict=True))
+        asked = relabeler.review(20).ids
+        base |= dict(zip(answers.ids, answers.base_labels, strict=True))
+        right += sum(base[item] == truth[item] for item in asked)
+        for ids in asked[::2], asked[1::2]:
+            relabeler.feedback(ids, [truth[item] for item in ids])
+            now = counters(registry)
+            assert all(now[key] >= value for key, value in before.items())
+            before = now
+    stats = relabeler.stats()
+    accuracy = (
+        now["streamcoco_correct_total", "base", "pets"] / now["streamcoco_feedback_total", "pets"]
+    )
+    assert now["streamcoco_samples_total", "pets"] == now["streamcoco_reviewed_total", "pets"]
+    assert accuracy == pytest.approx(stats.base_correct / stats.feedback, abs=0.005)
+    assert accuracy == pytest.approx(data.base_accuracy, abs=0.05)
+    assert right / stats.feedback < data.base_accuracy - 0.15  # What no weights would give.
+
+
+def test_unfair_feedback_is_named_lowers_no_counter_and_shows_as_no_accuracy(tmp_path):
+    class Caller:
+        def relabel(self, **items):
+            return host.relabel(Target("pets", classes=digits().classes), items).result().result
+
+        def feedback(self, ids, labels):
+            host.feedback("pets", ids, labels).result()
+
+    with StreamHost(state=tmp_path) as host:
+        value, seen = registry_of(HostCollector(host)).get_sample_value, []
+        complain(
+            Caller(), digits()[:600], lambda: seen.append(value("streamcoco_feedback_total", ONE))
+        )
+    assert seen == sorted(seen)
+    with StreamHost(state=tmp_path) as host:
+        host.describe("pets").result()
+        value = registry_of(HostCollector(host)).get_sample_value
+        eventually(lambda: value("streamcoco_unfair_sample", ONE | {"cause": "errors"}) == 1)
+        assert value("streamcoco_unfair_sample", ONE | {"cause": "classes"}) == 0
+        assert value("streamcoco_accuracy", ONE | {"source": "base"}) is None
+        assert value("streamcoco_feedback_total", ONE) == seen[-1] > 0
+        assert value("streamcoco_withdrawn_samples", ONE) == seen[-1]
+
+
+def test_shadow_mode_gains_only_in_the_proposed_figures():
+    relabeler = Relabeler(digits().classes, Config(shadow=True, class_weights={"c8": 2}))
+    stream_with_feedback(relabeler, digits()[:1000])
+    value = registry_of(RelabelerCollector({"pets": relabeler})).get_sample_value
+    low = ONE | {"bound": "low"}
+    assert value("streamcoco_served_gain", ONE) == 0
+    assert value("streamcoco_served_gain_bound", low) < 0 < value("streamcoco_gain_bound", low)
+    for name, sign in ("accuracy", 1), ("macro_f1", 1), ("cost", -1):
+        base, served, proposed = (
+            sign * value(f"streamcoco_{name}", ONE | {"source": source})
+            for source in ("base", "streamcoco", "proposed")
+        )
+        assert base == served < proposed
+
+
+def test_multi_label_figures_agree_with_a_count_by_hand():
+    relabeler = Relabeler(["spam", "rude"], Config(multilabel=True))
+    ids = relabeler.push([[0.99, 0.01]] * 3 + [[0.01, 0.99]]).ids
+    relabeler.feedback(ids, [["spam"], ["spam", "rude"], [], ["rude"]])
+    relabeler.forget(ids[:1])
+    value = registry_of(RelabelerCollector({"pets": relabeler})).get_sample_value
+    served = ONE | {"source": "streamcoco"}
+    for name, expected in ("recall", 1), ("precision", 2 / 3), ("flag_rate", 3 / 4):
+        assert value(f"streamcoco_class_{name}", served | {"class": "spam"}) == expected
+    assert value("streamcoco_micro_f1", served) == 6 / 8
+    assert value("streamcoco_macro_f1", served) == pytest.approx((4 / 5 + 2 / 3) / 2)
+    assert value("streamcoco_forgotten_total", ONE) == 1
 
 
 def test_a_replaced_relabeler_starts_from_zero_and_a_deleted_one_goes():
@@ -169,6 +253,10 @@ def test_a_thousand_classes_export_the_largest_and_keep_them_through_noise():
         streams["wide"] = replace(streams["wide"], shares=shares)
         seen |= label_values(registry, "streamcoco_multiplier", "class")
     assert seen == shown
+
+    streams["wide"] = replace(streams["wide"], lost_recall=(999,))
+    assert label_values(registry, "streamcoco_lost_recall", "class") == {"999"}
+    assert "999" in label_values(registry, "streamcoco_multiplier", "class")
 
 
 def test_only_the_busiest_streams_have_class_series():

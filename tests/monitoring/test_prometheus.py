@@ -10,11 +10,12 @@ import httpx
 import pytest
 import yaml
 
-from streamcoco.engine.quality.interval import gain_interval
 from streamcoco.metrics import catalog
 from tests.support.data import digits
 from tests.support.monitoring import (
     DASHBOARDS,
+    answer,
+    complain,
     grafana_panels,
     program,
     promtool,
@@ -79,7 +80,9 @@ class Prometheus:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server("--state", tmp_path_factory.mktemp("state"), token=TOKEN) as server:
+    config = tmp_path_factory.mktemp("config") / "streams.toml"
+    config.write_text("[streams.harmed]\nclass_weights = {c1 = 3}\n", encoding="utf-8")
+    with Server("--config", config, "--state", config.with_name("state"), token=TOKEN) as server:
         yield server
 
 
@@ -103,9 +106,14 @@ def counts(server, prometheus):
         assert server.post("/relabel", {"stream": "digits", "scores": [[1, 2]]}).is_client_error
         prometheus.wait_for_a_new_scrape()
         counts = stream_with_feedback(client, data[1:])
-    with server.client(stream="other", classes=data.classes) as client:
-        stream_with_feedback(client, data[:20])
-    eventually(lambda: server.metric("streamcoco_feedback_total") == counts["samples"] + 10)
+    with server.client(stream="harmed", classes=data.classes) as client:
+        answers = answer(client, data)
+        client.feedback(answers.ids, answers.base_labels)  # The model was always right.
+    with server.client(stream="unfair", classes=data.classes) as client:
+        few = data[data.truth < 2][:200]
+        client.calibrate(scores=few.scores, features=few.features, labels=few.labels)
+        complain(client, data[:600])
+    eventually(lambda: server.metric("streamcoco_unfair_sample"))
     prometheus.wait_for_a_new_scrape()
     return counts
 
@@ -113,10 +121,11 @@ def counts(server, prometheus):
 @pytest.mark.usefixtures("counts")
 @pytest.mark.parametrize("stream", ["digits", ".*"])
 def test_every_panel_query_returns_numbers(prometheus, stream):
+    absent = ("Classes that lost recall", "Unfair samples", "Cost") if stream == "digits" else ()
     for panel in grafana_panels():
         for number in range(len(panel["targets"])):
             values = prometheus.panel(panel["title"], number, stream=stream)
-            assert values, (panel["title"], number)
+            assert bool(values) != (panel["title"] in absent), (panel["title"], number)
             assert all(map(math.isfinite, values)), (panel["title"], number, values)
 
 
@@ -126,7 +135,8 @@ def test_the_panels_show_the_tests_own_count(prometheus, counts):
     assert prometheus.panel("Model alone") == pytest.approx([base])
     assert prometheus.panel("With streamcoco") == pytest.approx([served])
     assert prometheus.panel("Gain") == pytest.approx([served - base])
-    assert prometheus.panel("Verdict") == [1]
+    assert prometheus.panel("Verdict") == prometheus.panel("If all were served") == [1]
+    assert prometheus.panel("Accuracy", 1) == pytest.approx([served])
     assert prometheus.panel("Changes are") == [0]
     for name in ("fixed", "broken"):
         assert prometheus.values(f'streamcoco_{name}_total{{stream="digits"}}') == [counts[name]]
@@ -139,15 +149,28 @@ def test_the_query_in_the_docs_gives_the_same_accuracy(prometheus, counts):
     assert sorted(prometheus.values(query)) == pytest.approx(expected)
 
 
-def test_the_interval_in_promql_is_the_engines(prometheus, counts):
-    # `increase` extrapolates to the time of the query, so compare on plain counters.
-    panel = next(each for each in grafana_panels() if each["title"].endswith("95% interval"))
-    bounds = []
-    for target in panel["targets"][1:]:
-        plain = re.sub(r"increase(\(.*?)\[\$span\]", r"\1", target["expr"])
-        bounds += prometheus.values(Template(plain).substitute(VARIABLES))
-    expected = gain_interval(counts["fixed"], counts["broken"], counts["samples"])
-    assert bounds == pytest.approx(list(expected))
+@pytest.mark.usefixtures("counts")
+@pytest.mark.parametrize("stream", ["digits", "harmed"])
+def test_the_intervals_are_the_engines(server, prometheus, stream):
+    with server.client(stream=stream) as client:
+        recent = client.describe()["versions"][0]["stats"]["accuracy"]
+    for title in "Served", "Proposed":  # Every change was served.
+        for target, end in (1, "low"), (2, "high"):
+            shown = prometheus.panel(f"{title} gain and its 95% interval", target, stream=stream)
+            assert shown == pytest.approx([recent[f"gain_{end}"]])
+
+
+@pytest.mark.usefixtures("counts")
+def test_harm_and_unfair_samples_show_and_raise_their_alerts(prometheus):
+    assert prometheus.panel("Verdict", stream=".*") == [-1]
+    for title in "Verdict", "Model alone", "Accuracy", "Recall by class":
+        assert prometheus.panel(title, stream="unfair") == []
+    for labels in (
+        'alertname="StreamcocoMakingModelWorse", stream="harmed"',
+        'alertname="StreamcocoUnfairFeedback", stream="unfair", cause="errors"',
+        'alertname="StreamcocoUnfairHoldOut", stream="unfair", cause="classes"',
+    ):
+        eventually(lambda labels=labels: prometheus.values(f"ALERTS{{{labels}}}"))
 
 
 def test_the_rules_record_the_same_accuracy_and_page_nobody(prometheus, counts):
@@ -156,7 +179,7 @@ def test_the_rules_record_the_same_accuracy_and_page_nobody(prometheus, counts):
     eventually(lambda: prometheus.values(query) == expected)
     groups = prometheus.get("/api/v1/rules").json()["data"]["groups"]
     assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
-    assert prometheus.values('ALERTS{severity="critical"}') == []
+    assert prometheus.values('ALERTS{severity="critical", stream!="harmed"}') == []
 
 
 @pytest.mark.usefixtures("counts")
