@@ -5,7 +5,7 @@ import threading
 import time
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -16,7 +16,7 @@ from streamcoco.results import Result
 
 STAGES = ("queue", "engine", "store", "total")
 _VERSION_LIMITS = ("max_versions", "version_idle_seconds", "max_resident_bytes")
-_CHANGES = 20
+_CHANGES = 60
 _CHANGES_PER_REFRESH = 4
 _RECENT_RESULTS = 64
 
@@ -33,6 +33,7 @@ class Meter:
         # Explaining is left to `status`, which runs far less often than a step.
         self._unexplained = deque[tuple[float, str, list[str]]](maxlen=_RECENT_RESULTS)
         self._changes = deque[Change](maxlen=_CHANGES)
+        self._fallbacks_seen = 0
 
     def observe(self, *seconds: float) -> None:
         """One call's time in the queue, the engine and the store."""
@@ -51,13 +52,13 @@ class Meter:
         self._changes.clear()
 
     def status(self, stream: Stream, nbytes: int, *, durable: bool) -> StreamStatus:
-        self._changes.extendleft(reversed(list(self._explain(stream))))
-        self._unexplained.clear()
         models = stream.models.values()
+        versions = {model.name: model.engine.stats() for model in models}
+        self._update_changes(stream, sum(stats.fallbacks for stats in versions.values()))
         saved = min((model.saved for model in models if model.saved), default=None)
         return StreamStatus(
             name=stream.name,
-            versions={model.name: model.engine.stats() for model in models},
+            versions=versions,
             peaks={model.name: model.peaks for model in models},
             created={model.name: model.created for model in models},
             requests=dict(self.requests),
@@ -77,20 +78,29 @@ class Meter:
             changes=tuple(self._changes),
         )
 
-    def _explain(self, stream: Stream) -> Iterator[Change]:
-        shown = {(change.model_version, change.explanation.id) for change in self._changes}
+    def _update_changes(self, stream: Stream, fallbacks: int) -> None:
+        shown = {(each.model_version, each.explanation.id): each.time for each in self._changes}
+        if fallbacks != self._fallbacks_seen:  # A fallback is reported after the engine's answer.
+            self._fallbacks_seen = fallbacks
+            self._changes = deque(_explained(stream, shown.items()), maxlen=_CHANGES)
         newest = (
-            (when, version, item)
+            ((version, item), when)
             for when, version, ids in reversed(self._unexplained)
             for item in reversed(ids)
-            if version in stream.models and (version, item) not in shown
+            if (version, item) not in shown
         )
-        for when, version, item in islice(newest, _CHANGES_PER_REFRESH):
-            shown.add((version, item))
-            with contextlib.suppress(InputError):  # It has left the window.
-                explanation = stream.models[version].engine.explain(item)
-                if explanation.label != explanation.base_label:
-                    yield Change(time=when, model_version=version, explanation=explanation)
+        chosen = dict(islice(newest, _CHANGES_PER_REFRESH))
+        self._changes.extendleft(_explained(stream, reversed(chosen.items())))
+        self._unexplained.clear()
+
+
+def _explained(stream: Stream, items: Iterable[tuple[tuple[str, str], float]]) -> Iterator[Change]:
+    """Each item is its model version and id, and the time of its answer."""
+    for (version, item), when in items:
+        if version in stream.models:
+            with contextlib.suppress(InputError):  # Its evidence is no longer kept.
+                explanation = stream.models[version].engine.explain(item, at="served")
+                yield Change(time=when, model_version=version, explanation=explanation)
 
 
 class Meters:

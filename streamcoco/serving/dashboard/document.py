@@ -13,7 +13,14 @@ from string import Template
 from starlette.responses import HTMLResponse, Response
 
 _STYLES = ("vendor/uPlot.min.css", "page.css")
-_SCRIPTS = ("vendor/uPlot.iife.min.js", "format.js", "charts.js", "panels.js", "main.js")
+_SCRIPTS = (
+    "vendor/uPlot.iife.min.js",
+    "format.js",
+    "charts.js",
+    "panels.js",
+    "lists.js",
+    "main.js",
+)
 
 
 def page(status_code: int = 200) -> Response:

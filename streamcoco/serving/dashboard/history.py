@@ -20,7 +20,7 @@ class Point(NamedTuple):
     served: float | None
     proposed: float | None
     items_per_second: float | None
-    changes_per_second: float | None
+    changes_per_second: float | None  # As served.
     median_seconds: float | None
     p99_seconds: float | None
 
@@ -30,6 +30,8 @@ class _Counts(NamedTuple):
     created: float | None
     items: int
     changes: int
+    fallbacks: int
+    samples: int
     latencies: tuple[int, ...]
 
 
@@ -47,11 +49,16 @@ class History:
             time,
             stream.created.get(version),
             stats.items,
-            stats.proposed_changes,
+            stats.changed,
+            stream.fallbacks,
+            stats.feedback,
             total.counts if total else (0,) * (len(LATENCY_BUCKETS) + 1),
         )
         if self._counts and self._counts[-1].created != now.created:
             self._counts.clear()
+        if self._counts and now.samples < self._counts[-1].samples:  # They were no fair sample.
+            blank = [each._replace(base=None, served=None, proposed=None) for each in self._points]
+            self._points = deque(blank, maxlen=POINTS)
         self._counts.append(now)
         then = self._counts[0]
         seconds = now.time - then.time
@@ -61,11 +68,19 @@ class History:
                 time,
                 *_accuracies(stats),
                 (now.items - then.items) / seconds if seconds > 0 else None,
-                (now.changes - then.changes) / seconds if seconds > 0 else None,
+                max(0, now.changes - then.changes) / seconds if seconds > 0 else None,
                 quantile(0.5, calls),
                 quantile(0.99, calls),
             )
         )
+
+    @property
+    def is_falling_back(self) -> bool:
+        """Whether that was the fate of most items in the last few samples."""
+        if not self._counts:
+            return False
+        then, now = self._counts[0], self._counts[-1]
+        return 2 * (now.fallbacks - then.fallbacks) > now.items - then.items
 
     def columns(self, stats: Stats) -> dict[str, list[float | None]]:
         """Each field of the points. The last accuracy is that of `stats`, as in the verdict."""

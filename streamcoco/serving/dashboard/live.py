@@ -1,22 +1,28 @@
 """Samples a host's status in the background, and answers the page's requests for data."""
 
+import asyncio
 import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from streamcoco.host import Host
+from streamcoco.errors import InputError
+from streamcoco.host import Host, HostError
 from streamcoco.host.status import HostStatus, StreamStatus
 from streamcoco.metrics import ServingMetrics
 from streamcoco.serving.dashboard.history import History
-from streamcoco.serving.dashboard.view import window_view
+from streamcoco.serving.dashboard.view import item_view, window_view
 
 _SAMPLE_SECONDS = 2.0
+_SEARCH_SECONDS = 8.0  # Less than the page waits.
 _BUSIEST = 50  # Windows that have a history before anyone looks at them.
 _WATCHED = 10  # And the last few that someone did look at.
 
@@ -26,9 +32,10 @@ logger = logging.getLogger("streamcoco")
 
 
 class Dashboard:
-    def __init__(self, host: Host, metrics: ServingMetrics) -> None:
+    def __init__(self, host: Host, metrics: ServingMetrics, only_stream: str | None = None) -> None:
         self._host = host
         self._metrics = metrics
+        self._only_stream = only_stream
         self._lock = threading.Lock()
         self._histories: dict[Key, History] = {}
         self._watched = deque[Key](maxlen=_WATCHED)
@@ -43,21 +50,36 @@ class Dashboard:
         self._sampler.join()
 
     async def data(self, request: Request) -> Response:
-        """The window named by `stream` and `model_version`, or else the one with most items."""
+        """The window named by `stream` and `model_version`, or with `id`, one of its items."""
         query = request.query_params
-        wanted = (query.get("stream", ""), query.get("model_version", ""))
-        body = await run_in_threadpool(self._encode, wanted)
+        if "id" in query:
+            data = await self._item(query)
+        else:
+            data = await run_in_threadpool(self._window, query)
+        body = msgspec.json.encode(data)
         return Response(body, media_type="application/json", headers={"Cache-Control": "no-store"})
 
     def _run(self) -> None:
-        while not self._closed.wait(_SAMPLE_SECONDS):
+        # On the clock's beat, so that all of a server's workers draw the same charts.
+        while not self._closed.wait(_SAMPLE_SECONDS - time.time() % _SAMPLE_SECONDS):
             try:
                 self._sample()
             except Exception:
                 logger.exception("The live page missed a sample.")
 
+    def _status(self) -> HostStatus:
+        status, only = self._host.status(), self._only_stream
+        if only is None:
+            return status
+        return replace(
+            status,
+            streams=tuple(stream for stream in status.streams if stream.name == only),
+            stored=tuple(stream for stream in status.stored if stream.name == only),
+            known_streams=0,
+        )
+
     def _sample(self) -> None:
-        status, now = self._host.status(), time.time()
+        status, now = self._status(), time.time()
         windows = _windows(status)
         # A stream that was just reset has no window, and keeps its charts for its next one.
         emptied = {stream.name for stream in status.streams if not stream.versions}
@@ -68,36 +90,65 @@ class Dashboard:
                 histories[key].record(now, windows[key], key[1])
             self._histories = histories
 
-    def _encode(self, wanted: Key) -> bytes:
-        status = self._host.status()
-        windows = _windows(status)
-        key = wanted if wanted in windows else next(iter(windows), None)
-        return msgspec.json.encode(
-            {
-                "time": time.time(),
-                "server": {
-                    "ready": status.ready,
-                    "durable": status.durable,
-                    "store_healthy": status.store_healthy,
-                    "shards_down": status.shards_down,
-                    "known_streams": status.known_streams,
-                    "refusals": self._metrics.refusals(),
-                },
-                "streams": sorted(windows),
-                "window": key and window_view(windows[key], key[1]),
-                "history": key and self._columns(key, windows[key]),
-            }
-        )
+    async def _item(self, query: Mapping[str, str]) -> dict[str, Any]:
+        stream = self._only_stream or query.get("stream", "")
+        call = self._host.explain(stream, query["id"], query.get("model_version"), at="served")
+        try:
+            explanation = await asyncio.wait_for(asyncio.wrap_future(call), _SEARCH_SECONDS)
+        except (InputError, HostError) as error:
+            return {"problem": str(error)}
+        except TimeoutError:
+            return {"problem": "The stream is too busy to answer. Try again."}
+        return {"item": item_view(explanation)}
 
-    def _columns(self, key: Key, stream: StreamStatus) -> dict[str, list[float | None]]:
+    def _window(self, query: Mapping[str, str]) -> dict[str, Any]:
+        status = self._status()
+        windows = _windows(status)
+        name, version = query.get("stream"), query.get("model_version")
+        matches = [key for key in windows if name in (None, key[0]) and version in (None, key[1])]
+        stored = {stream.name for stream in status.stored}
+        data: dict[str, Any] = {
+            "time": time.time(),
+            "server": {
+                "ready": status.ready,
+                "durable": status.durable,
+                "store_healthy": status.store_healthy,
+                "shards_down": status.shards_down,
+                "refusals": self._metrics.refusals(),
+            },
+            "streams": sorted((*key, key[0] in stored) for key in windows),
+        }
+        if not matches:
+            return data | {"window": None, "absence": _absence(status, name)}
+        key = matches[0]
+        if name is not None:
+            key = max(matches, key=lambda each: windows[each].created.get(each[1], 0))
+        stream = windows[key]
         with self._lock:
             if key not in self._watched:
                 self._watched.append(key)
-            return self._histories.get(key, History()).columns(stream.versions[key[1]])
+            history = self._histories.get(key, History())
+            columns = history.columns(stream.versions[key[1]])
+            is_falling_back = history.is_falling_back
+        view = window_view(stream, key[1], query.get("class", ""), is_falling_back=is_falling_back)
+        return data | {"window": view | {"stored": key[0] in stored}, "history": columns}
 
 
 def _windows(status: HostStatus) -> dict[Key, StreamStatus]:
-    """Every window's stream, the window with most items first."""
-    pairs = [(stream, version) for stream in status.streams for version in stream.versions]
-    pairs.sort(key=lambda pair: -pair[0].versions[pair[1]].items)
-    return {(stream.name, version): stream for stream, version in pairs}
+    """Every window's stream: those in memory before the others, and those with most items first."""
+    windows: dict[Key, StreamStatus] = {}
+    for streams in status.streams, status.stored:
+        pairs = [(stream, version) for stream in streams for version in stream.versions]
+        pairs.sort(key=lambda pair: -pair[0].versions[pair[1]].items)
+        windows |= {(stream.name, version): stream for stream, version in pairs}
+    return windows
+
+
+def _absence(status: HostStatus, name: str | None) -> str:
+    """Why there is no window to show."""
+    streams = {stream.name: stream for stream in (*status.streams, *status.stored)}
+    if name in streams:
+        return "no_version" if streams[name].versions else "reset"
+    if status.shards_down or status.known_streams > len(streams):
+        return "unread"
+    return "no_items" if name is None else "no_stream"

@@ -3,88 +3,97 @@
 import heapq
 from typing import Any
 
-from streamcoco.engine.quality.interval import gain_interval
 from streamcoco.host.status import Change, StreamStatus
-from streamcoco.results import Label
+from streamcoco.metrics.quality import served_interval
+from streamcoco.results import Explanation, Label
+from streamcoco.serving.dashboard.verdict import verdict
 from streamcoco.stats import Stats
 
 _CLASSES = 12
-_CHANGES = 8
+_CHANGES = 6
 _COUNTS = (
-    "items",
-    "changed",
-    "proposed_changes",
-    "feedback",
-    "corrections",
-    "unknown_feedback",
-    "fixed",
-    "broken",
-    "proposed_fixed",
-    "proposed_broken",
-    "window_items",
-    "window_capacity",
-    "shadow",
-    "guard_active",
-    "guard_trips",
-    "drifts",
+    *("items", "changed", "proposed_changes", "forgotten", "inherited"),
+    *("feedback", "reviewed", "corrections", "unfair_feedback", "unknown_feedback"),
+    *("fixed", "broken", "proposed_fixed", "proposed_broken"),
+    *("window_items", "window_capacity", "shadow", "guard_active", "guard_trips", "drifts"),
 )
 
 
-def window_view(stream: StreamStatus, version: str) -> dict[str, Any]:
-    stats = stream.versions[version]
-    changes = [change for change in stream.changes if change.model_version == version]
+def window_view(
+    stream: StreamStatus, version: str, search: str, *, is_falling_back: bool
+) -> dict[str, Any]:
+    """Only the classes whose names hold `search` are shown, and the changes from or to them."""
+    stats, search = stream.versions[version], search.strip().casefold()
+    columns = [at for at, name in enumerate(stats.classes) if search in str(name).casefold()]
+    changes = [
+        change
+        for change in stream.changes
+        if change.model_version == version and _concerns(change, search)
+    ]
+    figures = (stats.base_figures, stats.served_figures, stats.proposed_figures)
     return {
         "stream": stream.name,
         "model_version": version,
         **{name: getattr(stats, name) for name in _COUNTS},
+        "verdict": verdict(stats, is_falling_back=is_falling_back)._asdict(),
         "recent": stats.accuracy,
-        "overall": _overall_gain(stats),
+        "served_interval": stats.accuracy and served_interval(stats.accuracy),
         "queued_calls": stream.queued_calls,
-        "fallbacks": stream.fallbacks,
+        # The host counts since the stream was loaded, and the engine only the items that it saw.
+        "fallbacks": max(stream.fallbacks, stats.fallbacks),
         "trust": {source: float(weight) for source, weight in stats.trust.items()},
-        "class_count": len(stats.classes),
-        "classes": _largest_classes(stats),
-        "changes": [_change_view(change) for change in changes[:_CHANGES]],
+        "micro_f1": [each.micro_f1 for each in figures],
+        "macro_f1": [each.macro_f1 for each in figures],
+        "class_count": len(columns),
+        "classes": _class_views(stats, columns, search),
+        "changes": [
+            item_view(each.explanation) | {"time": each.time} for each in changes[:_CHANGES]
+        ],
     }
 
 
-def _overall_gain(stats: Stats) -> dict[str, float] | None:
-    """A small gain needs more samples to show than the recent ones."""
-    if not stats.feedback:
-        return None
-    low, high = gain_interval(stats.proposed_fixed, stats.proposed_broken, stats.feedback)
-    gain = (stats.proposed_fixed - stats.proposed_broken) / stats.feedback
-    return {"samples": stats.feedback, "gain": gain, "gain_low": low, "gain_high": high}
+def item_view(explanation: Explanation) -> dict[str, Any]:
+    """Of an explanation of the answer that was served."""
+    return {
+        "id": explanation.id,
+        "label": _text(explanation.served_label),
+        "is_changed": explanation.served_label != explanation.base_label,
+        "sentence": explanation.sentence,
+        "favoured": _text(explanation.label),
+        "rival": _text(explanation.rival),
+        "contributions": {name: float(nats) for name, nats in explanation.contributions.items()},
+    }
 
 
-def _largest_classes(stats: Stats) -> list[dict[str, Any]]:
-    columns = heapq.nlargest(_CLASSES, range(len(stats.classes)), key=stats.shares.__getitem__)
+def _concerns(change: Change, search: str) -> bool:
+    """A change that was held back has the proposed label as its rival."""
+    labels = (change.explanation.label, change.explanation.rival, change.explanation.base_label)
+    return any(search in _text(label).casefold() for label in labels)
+
+
+def _class_views(stats: Stats, columns: list[int], search: str) -> list[dict[str, Any]]:
+    """An exact match comes first, then those that lost recall, then the largest."""
+    lost = set(stats.lost_recall)
+    figures = (stats.base_figures, stats.served_figures, stats.proposed_figures)
+
+    def urgency(column: int) -> tuple[bool, bool]:
+        return str(stats.classes[column]).casefold() == search, stats.classes[column] in lost
+
+    chosen = heapq.nlargest(_CLASSES, columns, key=lambda at: (urgency(at), stats.shares[at]))
     return [
         {
             "name": str(stats.classes[column]),
             "share": stats.shares[column],
             "target": stats.target_shares and stats.target_shares[column],
-            "samples": stats.class_feedback[column],
-            "base_correct": stats.class_base_correct[column],
-            "correct": stats.class_correct[column],
+            "lost_recall": stats.classes[column] in lost,
+            "recall": [each.recall[column] for each in figures],
+            "precision": [each.precision[column] for each in figures],
+            "flag_rate": [each.flag_rate[column] for each in figures],
         }
-        for column in sorted(columns)
+        for column in sorted(sorted(chosen), key=urgency, reverse=True)
     ]
 
 
-def _change_view(change: Change) -> dict[str, Any]:
-    explanation = change.explanation
-    return {
-        "time": change.time,
-        "id": explanation.id,
-        "base_label": _text(explanation.base_label),
-        "label": _text(explanation.label),
-        "served": explanation.served_label == explanation.label,
-        "contributions": {name: float(nats) for name, nats in explanation.contributions.items()},
-        "neighbors": len(explanation.neighbors),
-        "agreeing": sum(each.label == explanation.label for each in explanation.neighbors),
-    }
-
-
 def _text(label: Label) -> str:
-    return (", ".join(map(str, label)) or "(none)") if isinstance(label, list) else str(label)
+    names = label if isinstance(label, list) else [label]
+    return " + ".join(str(name) for name in names if name is not None) or "(none)"

@@ -66,6 +66,9 @@ class Chart {
     const drawable = lines[0].filter((value) => value != null).length > 1;
     this.placeholder.hidden = drawable;
     this.plot.root.style.visibility = drawable ? "visible" : "hidden";
+    this.box.querySelectorAll(".u-series").forEach((entry, series) => {
+      entry.hidden = !lines[series - 1]?.some((value) => value != null);
+    });
     this.plot.setData([history.time, ...lines]);
   }
 }
@@ -74,12 +77,12 @@ function makeCharts() {
   const fromZero = (_, low, high) => [0, 1.15 * high || 1];
   return [
     new Chart("accuracy-chart", {
-      lines: [["after", "With streamcoco", "accent"], ["base", "Model alone", "base"]],
+      lines: [["served", "Served", "accent"], ["base", "Model alone", "base"], ["held", "If all were served", "warn"]],
       format: percent,
       tick: (share) => `${rounded(100 * share)}%`,
       range: (_, low, high) => [Math.max(0, low - 0.03), Math.min(1, high + 0.03)],
       band: true,
-      waiting: "Accuracy is drawn once 20 items have a true label. Send labels for a random sample of items to the feedback route.",
+      waiting: "Accuracy is drawn once 20 items have a fairly sampled label.",
     }),
     new Chart("throughput-chart", {
       lines: [["items_per_second", "Answered", "accent"], ["changes_per_second", "Changed", "good"]],

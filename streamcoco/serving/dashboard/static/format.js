@@ -3,6 +3,7 @@
 const NONE = "–";
 
 const byId = (id) => document.getElementById(id);
+const differs = (a, b) => Math.abs(a - b) > 1e-9;
 const count = (value) => Math.round(value).toLocaleString("en-US");
 const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 const percent = (share, digits = 1) => (share == null ? NONE : `${(100 * share).toFixed(digits)}%`);
@@ -19,7 +20,12 @@ function element(tag, className, ...children) {
   return node;
 }
 
-/** A name of any length, cut to fit, and whole in its tooltip. */
-function clipped(text, className = "") {
-  return Object.assign(element("span", `clip ${className}`, text), { title: text });
+const isSelected = (node) => !getSelection().isCollapsed && getSelection().containsNode(node, true);
+
+/** Replace an element's content, unless that changes nothing or would end the reader's selection. */
+function fill(id, ...children) {
+  const node = byId(id);
+  const next = node.cloneNode();
+  next.append(...children);
+  if (!node.isEqualNode(next) && !isSelected(node)) node.replaceChildren(...next.childNodes);
 }

@@ -8,10 +8,24 @@ const pageUrl = location.origin + location.pathname.replace(/\/$/, "");
 let charts;
 let timer;
 let latestPoll = 0;
+let latestSearch = 0;
+let forgotten;
+
+// The address holds all that is shown: `stream`, `model_version`, and the searches `class` and `id`.
+const wanted = () => new URLSearchParams(location.search);
+const windowQuery = (stream, version) => String(new URLSearchParams({ stream, model_version: version }));
+
+function amendAddress(changes) {
+  const query = wanted();
+  for (const [key, value] of Object.entries(changes)) {
+    if (value === null) query.delete(key);
+    else query.set(key, value);
+  }
+  if (String(query) !== String(wanted())) history.replaceState(null, "", `?${query}`);
+}
 
 function showScreen(shown) {
   for (const id of ["login", "empty", "content"]) byId(id).hidden = id !== shown;
-  byId("streams").hidden = shown !== "content";
 }
 
 function showConnection(text, tone) {
@@ -21,34 +35,43 @@ function showConnection(text, tone) {
 
 function showStreams(streams, view) {
   const select = byId("streams");
-  const query = (stream, version) => String(new URLSearchParams({ stream, model_version: version }));
-  const listed = JSON.stringify(streams);
+  const listed = JSON.stringify([streams, !view]);
   if (select.dataset.listed !== listed) {  // Rebuilding would close the open menu.
     select.dataset.listed = listed;
-    select.replaceChildren(
-      ...streams.map(([stream, version]) => new Option(version ? `${stream} · ${version}` : stream, query(stream, version))),
-    );
+    const option = ([stream, version, stored]) =>
+      new Option(`${stream}${version && ` · ${version}`}${stored ? " (idle)" : ""}`, windowQuery(stream, version));
+    select.replaceChildren(...(view ? [] : [new Option("Choose a stream", "")]), ...streams.map(option));
   }
-  const shown = query(view.stream, view.model_version);
+  const shown = view ? windowQuery(view.stream, view.model_version) : "";
   if (select.value !== shown) select.value = shown;
+  select.hidden = !streams.length;
 }
 
-function show({ server, streams, window: view, history: past }) {
-  showConnection("Live", "good");
+function show(data) {
+  const { server, streams, window: view, history: past } = data;
+  showConnection(isSelected(byId("content")) ? "Live, but for the selected part" : "Live", "good");
   showScreen(view ? "content" : "empty");
+  showStreams(streams, view);
   if (!view) {
-    document.title = "streamcoco";
-    showEmpty(server, pageUrl.replace(/\/dashboard$/, ""), TOKEN_KEY in sessionStorage);
+    forgotten = undefined;
+    showEmpty(data, wanted(), pageUrl.replace(/\/dashboard$/, ""), TOKEN_KEY in sessionStorage);
     return;
   }
-  showStreams(streams, view);
+  amendAddress({ stream: view.stream, model_version: view.model_version });
+  if (forgotten !== view.forgotten) {  // On arrival, and when an item that is shown may have been erased.
+    forgotten = view.forgotten;
+    if (isSelected(byId("changes"))) getSelection().removeAllRanges();
+    findItem();
+  }
+  const search = (wanted().get("class") ?? "").trim();
   showVerdict(view);
   showTiles(view, server);
-  showClasses(view);
-  showChanges(view);
+  showClasses(view, search);
+  showChanges(view, search);
   showTrust(view);
+  const isHeld = past.proposed.some((share, at) => differs(share, past.served[at]));
   charts ??= makeCharts();
-  for (const chart of charts) chart.show({ ...past, after: view.shadow ? past.proposed : past.served });
+  for (const chart of charts) chart.show({ ...past, held: past.proposed.map((share) => (isHeld ? share : null)) });
 }
 
 function askForToken() {
@@ -56,15 +79,16 @@ function askForToken() {
   sessionStorage.removeItem(TOKEN_KEY);
   showConnection("Locked", "warn");
   showScreen("login");
+  byId("streams").hidden = true;
   byId("token").focus();
 }
 
 /** The data, or null when the token is missing or wrong. */
-async function fetchData() {
+async function fetchData(query) {
   const token = sessionStorage.getItem(TOKEN_KEY);
   // A header holds bytes, and the service compares them with the token's UTF-8.
   const bytes = token && String.fromCharCode(...new TextEncoder().encode(token));
-  const response = await fetch(`${pageUrl}/data${location.search}`, {
+  const response = await fetch(`${pageUrl}/data?${query}`, {
     headers: token ? { Authorization: `Bearer ${bytes}` } : {},
     signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
   });
@@ -76,12 +100,34 @@ async function fetchData() {
 async function poll() {
   clearTimeout(timer);
   const thisPoll = ++latestPoll;
-  const data = await fetchData().catch((error) => error);
+  const query = wanted();
+  query.delete("id");
+  const data = await fetchData(query).catch((error) => error);
   if (thisPoll !== latestPoll) return;  // Another stream was chosen meanwhile.
   if (data === null) return askForToken();
   timer = setTimeout(poll, POLL_MILLISECONDS);
   if (data instanceof Error) showConnection("No answer from the service. Retrying.", "bad");
   else show(data);
+}
+
+/** Not part of the polling, because it would keep an idle stream in memory. */
+async function findItem() {
+  const thisSearch = ++latestSearch;
+  const failure = { problem: "No answer from the service. Try again." };
+  const answer = wanted().has("id") ? await fetchData(wanted()).catch(() => null) : {};
+  if (thisSearch === latestSearch) showFound(answer ?? failure);
+}
+
+function followAddress() {
+  getSelection().removeAllRanges();
+  byId("class-search").value = wanted().get("class") ?? "";
+  byId("item-id").value = wanted().get("id") ?? "";
+  forgotten = undefined;
+  latestSearch++;
+  showFound({});
+  // A request that is sure to be refused would only delay the form.
+  if (document.body.dataset.status === "401" && !(TOKEN_KEY in sessionStorage)) askForToken();
+  else poll();
 }
 
 byId("login").addEventListener("submit", (event) => {
@@ -92,10 +138,24 @@ byId("login").addEventListener("submit", (event) => {
 });
 
 byId("streams").addEventListener("change", (event) => {
-  history.replaceState(null, "", `?${event.target.value}`);
+  history.pushState(null, "", `?${event.target.value}`);
+  followAddress();
+});
+
+byId("class-search").addEventListener("input", (event) => {
+  amendAddress({ class: event.target.value || null });
   poll();
 });
 
-// A request that is sure to be refused would only add to the count of refusals.
-if (document.body.dataset.status === "401" && !(TOKEN_KEY in sessionStorage)) askForToken();
-else poll();
+byId("item-search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  amendAddress({ id: byId("item-id").value.trim() || null });
+  findItem();
+});
+
+byId("item-id").addEventListener("input", (event) => {
+  if (!event.target.value) byId("item-search").requestSubmit();
+});
+
+addEventListener("popstate", followAddress);
+followAddress();
