@@ -1,25 +1,24 @@
 """Streams the digits through the service, and scores the answers as they were given."""
 
 import time
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 
-import numpy as np
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
 from streamcoco.client import Client
-from streamcoco.demo.digits import CLASSES, TRAINING_ROWS, Predictions, predict_digits
+from streamcoco.demo.digits import CLASSES, TRAINING_ROWS, Digits, Predictions
 from streamcoco.serving.launcher import LocalServer
 
 _BATCH = 32
 _WATCH_BATCH = 5
 _WATCH_ITEMS_PER_SECOND = 20
-_FEEDBACK_SHARE = 0.5
-_FEEDBACK_DELAY = 8  # Batches.
+_HEAD_START = 1000  # Items sent at full speed, so that the page opens on a verdict.
+_REVIEW_EVERY = 40  # Items.
+_REVIEW_COUNT = 5
+_REMEMBERED = 2000  # True labels. Review seldom asks about older items.
 
 
 @dataclass(slots=True)
@@ -49,9 +48,30 @@ class Tally:
             self.broken += base == truth != label
 
 
+class ReviewLoop:
+    """Streams items, and labels those that `review` asks about, as a person would."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._truth: dict[str, str] = {}
+        self._unreviewed = 0
+
+    def send(self, batch: Predictions, tally: Tally) -> None:
+        tally.relabel(self._client, batch)
+        self._truth.update(zip(batch.ids, batch.truth, strict=True))
+        self._unreviewed += len(batch)
+        if self._unreviewed >= _REVIEW_EVERY:
+            ids = self._client.review(_REVIEW_COUNT).ids
+            known = [item for item in ids if item in self._truth]
+            self._client.feedback(known, [self._truth[item] for item in known])
+            self._truth = dict(list(self._truth.items())[-_REMEMBERED:])
+            self._unreviewed = 0
+
+
 def run_demo(*, watch: bool) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    predictions = predict_digits(seed=0)
+    digits = Digits()
+    predictions = digits.real()
     console.print(
         f"[bold]The model:[/] logistic regression, trained on {TRAINING_ROWS} of scikit-learn's "
         "handwritten digits.\n"
@@ -69,7 +89,7 @@ def run_demo(*, watch: bool) -> None:
             client.delete()
         if watch:
             with Client(server.url, stream="digits", classes=CLASSES) as client:
-                _watch(client, server.url, console)
+                _watch(client, digits, server.url, console)
 
 
 def _summary(tally: Tally, seconds: float) -> Table:
@@ -85,36 +105,29 @@ def _summary(tally: Tally, seconds: float) -> Table:
     return table
 
 
-def _watch(client: Client, url: str, console: Console) -> None:
+def _watch(client: Client, digits: Digits, url: str, console: Console) -> None:
+    loop, tally, real, ticks = ReviewLoop(client), Tally(), digits.real(), _ticks()
+    for batch in real[:_HEAD_START].batches(_REVIEW_EVERY):
+        loop.send(batch, tally)
     console.print(
         f"\n[bold]Live page:[/] {url}/dashboard\n"
-        f"Now {_WATCH_ITEMS_PER_SECOND} items a second, and true labels for a random "
-        f"{_FEEDBACK_SHARE:.0%} of them, sent after their answers.\n"
-        "Each round trains a new model and resets the stream, so the engine never meets an image "
-        "twice.\nPress Ctrl-C to stop."
+        f"The same images in a new stream, with true labels for the {_REVIEW_COUNT} in "
+        f"{_REVIEW_EVERY} that review asks about.\nThe first {_HEAD_START:,} went at full speed, "
+        f"and the rest go at {_WATCH_ITEMS_PER_SECOND} a second. Generated images follow,\n"
+        "so that the engine never meets an image twice. Press Ctrl-C to stop."
     )
-    for number in count(1):
-        tally = stream_round(client, predict_digits(seed=number), _ticks())
+
+    def stream(name: str, predictions: Predictions, tally: Tally) -> None:
+        for batch, _ in zip(predictions.batches(_WATCH_BATCH), ticks, strict=False):
+            loop.send(batch, tally)
         console.print(
-            f"Round {number}: {tally.before:.1%} before, {tally.after:.1%} after, "
+            f"{tally.items:,} {name} images: {tally.before:.1%} before, {tally.after:.1%} after, "
             f"{tally.fixed} fixed, {tally.broken} broken."
         )
 
-
-def stream_round(client: Client, predictions: Predictions, ticks: Iterator[object]) -> Tally:
-    """Send one batch for each tick, with late feedback for a sample of the items."""
-    # An earlier copy of an image would be its nearest neighbour, and might bring its true label.
-    if client.streams():
-        client.reset()
-    random, tally, answered = np.random.default_rng(0), Tally(), deque[Predictions]()
-    for batch, _ in zip(predictions.batches(_WATCH_BATCH), ticks, strict=False):
-        tally.relabel(client, batch)
-        answered.append(batch)
-        if len(answered) > _FEEDBACK_DELAY:
-            due = answered.popleft()
-            if rows := np.flatnonzero(random.random(len(due)) < _FEEDBACK_SHARE).tolist():
-                client.feedback([due.ids[row] for row in rows], [due.truth[row] for row in rows])
-    return tally
+    stream("real", real[_HEAD_START:], tally)
+    for predictions in digits.generated():
+        stream("generated", predictions, Tally())
 
 
 def _ticks() -> Iterator[None]:

@@ -4,15 +4,14 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from itertools import repeat
+from itertools import islice
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 
-from streamcoco.client import Client
-from streamcoco.demo.digits import CLASSES, TRAINING_ROWS, predict_digits
-from streamcoco.demo.run import stream_round
+from streamcoco.demo.digits import CLASSES, TRAINING_ROWS, Digits
 from tests.support.server import eventually
 
 
@@ -41,7 +40,7 @@ def test_it_shows_a_gain_and_ends_by_itself(tmp_path):
         float(re.search(rf"{row}\D+([\d.,]+)", output)[1].replace(",", ""))
         for row in ("Accuracy before", "Accuracy after", "fixed", "broken", "Items a second")
     )
-    predictions = predict_digits(seed=0)
+    predictions = Digits().real()
     right = sum(
         CLASSES[row.argmax()] == truth
         for row, truth in zip(predictions.scores, predictions.truth, strict=True)
@@ -68,21 +67,20 @@ def live_page(tmp_path_factory):
         assert process.wait(120) == 0
 
 
-def test_watching_feeds_the_live_page(live_page):
-    def has_feedback():
-        window = httpx.get(f"{live_page}/data", trust_env=False, timeout=60).json()["window"]
-        return window and 0 < window["feedback"] < window["items"] < 1000
+def test_watching_opens_on_a_verdict_from_reviewed_labels_and_goes_on(live_page):
+    def window():
+        return httpx.get(f"{live_page}/data", trust_env=False, timeout=60).json()["window"]
 
-    eventually(has_feedback)
+    first = window()
+    eventually(lambda: window()["feedback"] > first["feedback"])
+    for each in first, window():
+        assert each["verdict"]["headline"].startswith("streamcoco is helping")
+        assert 0 < each["feedback"] <= each["reviewed"] < each["items"] / 5
 
 
-def test_a_round_gains_nothing_from_the_one_before(live_page):
-    predictions = predict_digits(seed=1).batches(300)[0]
-    with Client(live_page.removesuffix("/dashboard"), stream="rounds", classes=CLASSES) as client:
-        client.relabel(scores=predictions.scores, features=predictions.pixels, ids=predictions.ids)
-        client.feedback(predictions.ids, predictions.truth)
-        first, second = (stream_round(client, predictions, repeat(None)) for _ in range(2))
-        assert first == second
-        (version,) = client.describe()["versions"]
-        assert version["stats"]["items"] == 300
-        assert version["stats"]["retries"] == 0
+def test_no_image_comes_twice():
+    digits = Digits()
+    parts = [digits.real(), *islice(digits.generated(), 2)]
+    pixels = np.vstack([part.pixels for part in parts])
+    assert len(np.unique(pixels, axis=0)) == len(pixels)
+    assert len({item for part in parts for item in part.ids}) == len(pixels)
