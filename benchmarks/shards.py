@@ -1,4 +1,4 @@
-"""What a second shard adds to `relabel --ray`, and what a stream costs on a shard.
+"""What a second shard adds to `relabel --ray`, and what an item costs on one shard and on two.
 
 python -m benchmarks.shards [--rows N] [--repeats N] [--only batch|costs]
 
@@ -23,10 +23,12 @@ from pyarrow import parquet
 from benchmarks.files import CLASSES, make_log, seconds
 from streamcoco.cluster import ClusterHost, start_shards
 from streamcoco.cluster.batch import relabel_on_ray
+from streamcoco.cluster.placement import Placement
 from streamcoco.cluster.session import LOCAL, ray_session
 from streamcoco.host import Target
 from streamcoco.tables.options import Columns, Log, RelabelOptions
 from tests.support.isolated import is_isolated, run_isolated
+from tests.support.postgres import Postgres
 
 FILES = 4
 STREAMS = 8
@@ -63,43 +65,48 @@ def speedups(folder: Path, table: pa.Table, repeats: int) -> bool:
     return met
 
 
-def costs(folder: Path, scores: np.ndarray, features: np.ndarray) -> None:
+def costs(state: Path | str, shards: int, scores: np.ndarray, features: np.ndarray) -> None:
     """Processor time by role, which other load on the machine disturbs less than elapsed time."""
-    with (
-        start_shards(LOCAL, state=folder / "state", shards=1) as locator,
-        ClusterHost(locator) as host,
-    ):
-        roles = {"front": psutil.Process()}
+    names = [f"s{number}" for number in range(20)]
+    streams = [next(n for n in names if Placement(2).shard_of(n) == shard) for shard in (0, 1)]
+    with start_shards(LOCAL, state=state, shards=shards) as locator, ClusterHost(locator) as host:
+        roles = {"front": [psutil.Process()], "shard": [], "store": []}
         for process in psutil.Process().children(recursive=True):
-            for role in ("Shard", "Keeper"):
-                if "".join(process.cmdline()).startswith(f"ray::{role}"):
-                    roles[role.lower()] = process
+            command = "".join(process.cmdline())
+            if command.startswith(("ray::Shard", "ray::DatabaseShard")):
+                roles["shard"].append(process)
+            elif command.startswith("ray::Keeper") or (
+                isinstance(state, str) and process.name() == "postgres"
+            ):
+                roles["store"].append(process)
 
         def spent() -> np.ndarray:
-            return np.array([sum(process.cpu_times()[:2]) for process in roles.values()])
+            living = ([p for p in each if p.is_running()] for each in roles.values())
+            return np.array([sum(sum(p.cpu_times()[:2]) for p in each) for each in living])
 
-        before, written = spent(), roles["keeper"].io_counters().write_bytes
-        started, waiting = time.perf_counter(), deque()
+        before, started, waiting = spent(), time.perf_counter(), deque()
         for start in range(0, len(scores), BATCH):
             rows = slice(start, start + BATCH)
             items = {"scores": scores[rows], "features": features[rows]}
-            waiting.append(host.relabel(Target(f"s{start // BATCH % 2}", classes=CLASSES), items))
+            waiting.append(
+                host.relabel(Target(streams[start // BATCH % 2], classes=CLASSES), items)
+            )
             if len(waiting) == 2:  # One call for each stream, so that none are merged.
                 waiting.popleft().result()
         waiting.pop().result()
         count = len(scores)
-        print(f"one shard, batches of {BATCH}: {count / (time.perf_counter() - started):,.0f}/s")
-        for role, cpu in zip(roles, spent() - before, strict=True):
-            print(f"{role:<7} {1e6 * cpu / count:5.1f} µs of processor time an item")
+        rate, cpu = count / (time.perf_counter() - started), 1e6 * (spent() - before) / count
         time.sleep(1)  # For the status to catch up.
-        stream = host.status().streams[0]
+        statuses = host.status().streams
+        wait = sum(stream.latency["store"].seconds for stream in statuses)
         print(
-            f"waiting for the store {2e6 * stream.latency['store'].seconds / count:.1f} µs an item"
+            f"{'PostgreSQL' if isinstance(state, str) else 'SQLite'}, {shards} shard(s): "
+            f"{rate:,.0f} items/s; µs of processor time an item: "
+            + ", ".join(f"{role} {each:.1f}" for role, each in zip(roles, cpu, strict=True))
+            + f"; waiting for commits {1e6 * wait / count:.1f} µs an item; "
+            f"{statuses[0].nbytes / 2**20:.0f} MiB a stream",
+            flush=True,
         )
-        print(
-            f"disk {(roles['keeper'].io_counters().write_bytes - written) / count:,.0f} B an item"
-        )
-        print(f"memory {stream.nbytes / 2**20:.1f} MiB a stream, after {count // 2:,} items")
 
 
 def main() -> int:
@@ -114,7 +121,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ray_session(LOCAL):
         met = options.only == "costs" or speedups(Path(folder), table, options.repeats)
         if options.only != "batch":
-            costs(Path(folder), scores, features)
+            with Postgres() as postgres:
+                for shards in 1, 2:
+                    costs(postgres.new_store(), shards, scores, features)
+                    costs(Path(folder, f"state-{shards}"), shards, scores, features)
     return 0 if met else 1
 
 

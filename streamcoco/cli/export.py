@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from streamcoco.cli.backup import source_options
+from streamcoco.cli.connection import chosen_stream
 
 
 @click.command()
@@ -38,20 +39,8 @@ def export(
 
     output_format = format_of(output, output_format)
     with TemporaryDirectory(prefix="streamcoco-") as folder, opened(url, state) as source:
-        name = _chosen(stream, source.streams)
+        name = chosen_stream(stream, source.streams)
         with closing(SqliteStore(folder)) as copy:
             copy_stream(partial(source.read, name), name, copy)
             count = write_history(partial(read_history, copy, name), output, output_format)
     click.echo(f"Exported {count:,} item{'s' * (count != 1)} of stream {name!r}.", err=True)
-
-
-def _chosen(stream: str | None, streams: list[str]) -> str:
-    if stream is None and len(streams) == 1:
-        return streams[0]
-    if stream is not None and stream in streams:
-        return stream
-    cause = "Choose one with --stream." if stream is None else f"There is no stream {stream!r}."
-    names = ", ".join(map(repr, streams[:10])) + ", ..." * (len(streams) > 10)
-    raise click.ClickException(
-        f"{cause} The streams are {names}." if streams else "No streams yet."
-    )

@@ -11,7 +11,7 @@ from streamcoco.host.calls import Call, settle
 from streamcoco.host.errors import QueueFullError, UnavailableError, code_of
 
 # The shard may have committed a call just before it died. These are not safe to apply twice.
-_SENT_ONCE = frozenset({"calibrate", "reset", "delete"})
+_SENT_ONCE = frozenset({"calibrate", "reset", "delete", "review"})
 # Ray's own retries are used up while a shard restarts, and without a limit a call that crashes
 # its shard would do so for ever. So the link waits for the shard, and counts real attempts.
 _ATTEMPTS = 3

@@ -35,7 +35,7 @@ from streamcoco.host.store import (
 
 logger = logging.getLogger("streamcoco.host")
 
-_PAGE_BYTES = 2**14
+_PAGE_BYTES = 2**12  # Each commit writes about six pages of bookkeeping, whatever its size.
 _CHECKPOINT_BYTES = 2**24
 _PART_BYTES = 2**26  # SQLite refuses a value of over 1 GB, which a snapshot can be.
 _LOCK_WAIT_SECONDS = 3.0  # A killed server's worker takes a moment to follow it.

@@ -35,6 +35,7 @@ _JOURNAL_BYTES_RATIO = 4
 _MIN_REPLAY_SECONDS = 5.0
 _REPLAY_SECONDS_RATIO = 50
 _MAX_SNAPSHOT_AGE = 300.0
+_SNAPSHOT_BYTES_A_SECOND = 100e6  # Assumed of what no snapshot has been timed on yet.
 
 SET_ASIDE = " (replaced "  # Joins a name to a time, when another model has taken the name over.
 
@@ -62,6 +63,7 @@ class ModelVersion:
         self.saved: float | None = None  # None until the store has it.
         self.snapshot_bytes = 0
         self.snapshot_seconds = 0.0
+        self._engine_bytes = self._growth = 0  # Its size at the snapshot, and what it has gained.
         self.journal_bytes = 0
         self.replay_seconds = 0.0
 
@@ -152,7 +154,8 @@ class ModelVersion:
     def note_snapshot(self, snapshot: Snapshot, seconds: float) -> None:
         """The store now has this snapshot, and an empty journal."""
         self.saved, self.snapshot_bytes = snapshot.saved, len(snapshot.data)
-        self.snapshot_seconds = seconds
+        self.snapshot_seconds = seconds or self.snapshot_bytes / _SNAPSHOT_BYTES_A_SECOND
+        self._engine_bytes, self._growth = self.engine.nbytes, 0
         self.journal_bytes, self.replay_seconds = 0, 0.0
 
     @property
@@ -160,11 +163,19 @@ class ModelVersion:
         """When the next snapshot is due."""
         if not self.journal_bytes or self.saved is None:
             return math.inf
-        max_bytes = max(_MIN_JOURNAL_BYTES, _JOURNAL_BYTES_RATIO * self.snapshot_bytes)
-        max_seconds = max(_MIN_REPLAY_SECONDS, _REPLAY_SECONDS_RATIO * self.snapshot_seconds)
-        if self.journal_bytes > max_bytes or self.replay_seconds > max_seconds:
-            return 0.0
+        if self._has_long_journal():
+            # Too slow for every step. A stream that has grown makes its next snapshot dearer.
+            self._growth = max(0, self.engine.nbytes - self._engine_bytes)
+            if self._has_long_journal():
+                return 0.0
         return self.saved + _MAX_SNAPSHOT_AGE
+
+    def _has_long_journal(self) -> bool:
+        nbytes = self.snapshot_bytes + self._growth
+        seconds = self.snapshot_seconds + self._growth / _SNAPSHOT_BYTES_A_SECOND
+        max_bytes = max(_MIN_JOURNAL_BYTES, _JOURNAL_BYTES_RATIO * nbytes)
+        max_seconds = max(_MIN_REPLAY_SECONDS, _REPLAY_SECONDS_RATIO * seconds)
+        return self.journal_bytes > max_bytes or self.replay_seconds > max_seconds
 
     @property
     def flush_time(self) -> float:

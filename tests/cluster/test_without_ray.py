@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from streamcoco import InputError
-from streamcoco.cluster import batch, find_shards, start_shards
+from streamcoco.cluster import batch, find_shards, split, start_shards
 from streamcoco.cluster.actors import Keeper, LeaseError
 from streamcoco.cluster.placement import Placement
 from streamcoco.cluster.totals import Totals
 from streamcoco.host import Settings, StreamHost, StreamSettings
 from streamcoco.tables.options import Log, RelabelOptions
-from tests.support.hosts import relabel, settings
+from tests.support.hosts import ids, relabel, settings
 
 
 def test_streams_spread_evenly_and_parts_of_one_never_share_a_shard():
@@ -56,6 +56,28 @@ def test_no_count_falls_when_a_shard_is_silent_or_restarts():
 def test_a_split_stream_needs_room_in_its_name_for_the_part():
     with pytest.raises(InputError, match="split stream's name"):
         Settings(streams={"x" * 199: StreamSettings(split=2)})
+
+
+def test_review_shadow_and_forget_reach_every_part_of_a_split_stream():
+    with StreamHost(settings()) as host:
+
+        def call(name, *arguments):
+            parts = ["hot#0", "hot#1", "hot#2"]  # The last has had no call.
+            return split.submit(host.submit, parts, name, arguments).result()
+
+        relabel(host, 0, 60, "hot#0")
+        relabel(host, 60, 120, "hot#1", "other")
+        review = call("review", 30, None).review
+        assert len(set(review.ids)) == len(review.chances) == 20
+        assert len(set(review.ids) & set(ids(0, 60))) == 10
+        assert call("review", 3, "other").model_version == "other"
+        with pytest.raises(InputError, match="count must be"):
+            call("review", -1, None)
+        assert call("set_shadow", True, None) == ["", "other"]
+        assert call("set_shadow", False, "other") == ["other"]
+        with pytest.raises(InputError):
+            call("set_shadow", False, "unheard of")
+        assert call("forget", ("i0", "i60", "i999")) == 2
 
 
 def test_a_private_cluster_cannot_be_joined(monkeypatch):

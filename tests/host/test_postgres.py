@@ -59,6 +59,7 @@ def test_a_new_host_takes_over_under_load_with_nothing_lost(start, url):
     for stream in "default", "other":
         with pytest.raises(StoreLockedError, match="taken over"):
             relabel(old, 2990, 3000, stream)
+    assert not old.status().ready
     answers += [play(new, number, size=2) for number in range(len(answers), len(answers) + 9)]
     old.close()  # Its last snapshot must not land either.
     new.close()
@@ -254,5 +255,6 @@ def test_a_server_keeps_its_streams_there_until_another_takes_over(start, url):
         refused = server.post("/relabel", body | {"ids": ["y"]})
         assert refused.status_code == 503
         assert "taken over" in refused.text
+        assert server.get("/readyz").status_code == 503
         assert "its state in postgresql://127.0.0.1" in server.log
         assert "s3cret" not in server.log + refused.text

@@ -108,13 +108,23 @@ def test_leaving_shadow_mode_keeps_what_was_learned(start, state):
     assert feedback(host, 0, 5).matched == 5
 
 
-def test_other_new_settings_wait_for_a_reset(start, state, caplog):
-    host = start(use(start, state), window=16)
-    assert stats(host).window_capacity == 64
-    assert "keeps the settings it was created with" in caplog.text
-    host.reset("default").result()
-    relabel(host, 0, 1)
-    assert stats(host).window_capacity == 16
+def test_a_growing_stream_weighs_its_journal_against_the_next_snapshot(start, monkeypatch):
+    monkeypatch.setattr(version, "_MIN_JOURNAL_BYTES", 0)
+    monkeypatch.setattr(version, "_MIN_REPLAY_SECONDS", float("inf"))
+    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.5)
+    sizes, snapshot = [], version.ModelVersion.snapshot
+
+    def measured(model, due):
+        taken = snapshot(model, due)
+        sizes.append((model.journal_bytes, len(taken.data)))
+        return taken
+
+    monkeypatch.setattr(version.ModelVersion, "snapshot", measured)
+    host = start(horizon=500)
+    for row in range(0, 3000, 100):
+        relabel(host, row, row + 100)
+    assert len(sizes) > 1
+    assert all(journal > 0.5 * size for journal, size in sizes[1:])
 
 
 BLAS_THREADS = """
