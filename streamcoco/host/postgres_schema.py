@@ -1,4 +1,4 @@
-"""The store's tables in PostgreSQL. docs/architecture.md describes them."""
+"""The store's tables in PostgreSQL. docs/postgres.md describes them."""
 
 from typing import Any
 

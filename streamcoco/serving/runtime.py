@@ -63,7 +63,7 @@ class Runtime(ABC):
                 self.is_started = True
 
     def start_dashboard(self) -> None:
-        self.dashboard = Dashboard(self.host, self.metrics)
+        self.dashboard = Dashboard(self.host, self.metrics, self.only_stream)
         self.dashboard.start()
         self._on_close.callback(self.dashboard.close)
 

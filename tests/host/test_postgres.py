@@ -235,6 +235,21 @@ def test_no_server_starts_on_part_of_a_backup(start, url):
     assert start(url).streams().result() == []
 
 
+def test_a_forgotten_item_is_in_no_row(start, url):
+    def rows():
+        tables = "snapshots", "answers", "journal", "results", "amendments"
+        found = (execute(url, f"SELECT data FROM streamcoco_{table}") for table in tables)
+        return b"".join(data for each in found for (data,) in each)
+
+    host = start(url)
+    relabel(host, 100, 300)
+    host.feedback("default", ["i123"], ["c1"]).result()
+    assert b"i123" in rows()
+    assert host.forget("default", ["i123"]).result() == 1
+    assert b"i123" not in rows()
+    assert results(start(url)).ids == ids(100, 123) + ids(124, 236)
+
+
 def test_a_plugins_runtime_keeps_its_streams_there(start, url):
     runtime = LocalRuntime(settings(), url, advice="", owns_process=False)
     runtime.belong_to("Own")
