@@ -4,6 +4,7 @@ python -m benchmarks.files [--rows N] [--rounds N] [--only speed|memory]
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
@@ -24,7 +25,12 @@ from streamcoco.tables.run import run
 CLASSES = [f"c{column}" for column in range(10)]
 WIDTH = 64
 LEAST_SPEED = {"parquet": 0.7, "csv": 0.5}
-TITLES = {"engine": "none: arrays pushed to a `Relabeler`", "parquet": "Parquet", "csv": "CSV"}
+TITLES = {
+    "engine": "none: arrays pushed to a `Relabeler`",
+    "parquet": "Parquet",
+    "csv": "CSV",
+    "jsonl": "JSON Lines",
+}
 MOST_GROWTH = 1.15
 SPEED_ROWS = 100_000
 # Arrow buffers a page and a dictionary for each Parquet column. Of float32, a dictionary reaches
@@ -56,7 +62,10 @@ def make_log(rows: int) -> tuple[pa.Table, np.ndarray, np.ndarray]:
 
 
 def save(table: pa.Table, path: Path) -> Path:
-    (parquet.write_table if path.suffix == ".parquet" else csv.write_csv)(table, path)
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in table.to_pylist()))
+    else:
+        (parquet.write_table if path.suffix == ".parquet" else csv.write_csv)(table, path)
     return path
 
 
@@ -77,7 +86,7 @@ def seconds(work: Callable[[], object]) -> float:
 def measure_speed(folder: Path, rows: int, rounds: int) -> bool:
     table, scores, features = make_log(rows)
     jobs = {"engine": partial(engine_alone, table["id"].to_pylist(), scores, features)}
-    for name in LEAST_SPEED:
+    for name in ("parquet", "csv", "jsonl"):
         log = Log(inputs=(save(table, folder / f"log.{name}"),))
         jobs[name] = partial(run, RelabelOptions(log=log, output=folder / f"out.{name}"))
     engine_alone(table["id"].to_pylist()[:5120], scores, features)  # Loads the kernels.

@@ -75,11 +75,14 @@ def change_by_class(classes: Sequence[ClassResult], width: float) -> Figure:
     colors = [_BETTER if change >= 0 else _WORSE for change in changes]
     bars = axes.barh(range(len(classes)), changes, height=0.68, color=colors)
     axes.bar_label(bars, [points(entry.change) for entry in classes], padding=4, fontsize=9)
-    axes.set_yticks(range(len(classes)), [_short(entry.name, int(4 * width)) for entry in classes])
-    margin = 1.2 / width * max(max(changes) - min(changes), *map(abs, changes), 1)
+    axes.set_yticks(
+        range(len(classes)), [_short(entry.name, int(12 + 2.3 * width)) for entry in classes]
+    )
+    room = 0.5 if width < 5 else 0.09  # For the numbers at the bars' ends.
+    margin = room * max(max(changes) - min(changes), *map(abs, changes), 1)
     axes.set(
         xlabel="change in recall",
-        xlim=(min(*changes, 0) - margin, max(*changes, 0) + margin),
+        xlim=(min(changes) - margin if min(changes) < 0 else 0, max(*changes, 0) + margin),
         ylim=(len(classes) - 0.4, -0.6),
     )
     axes.axvline(0, color=_INK, linewidth=0.8)
@@ -91,4 +94,4 @@ def change_by_class(classes: Sequence[ClassResult], width: float) -> Figure:
 
 def _short(name: str, length: int) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
-    return name if len(name) <= length else name[: length - 1] + "…"
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"

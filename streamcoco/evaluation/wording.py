@@ -71,11 +71,12 @@ def labels_needed(figures: Figures) -> str:
     live = f"and about {needed.in_a_stream or 0:,} in a running stream"
     if not needed.in_a_stream:
         live = f"and more than the {ROLLING_SAMPLES:,} that a running stream goes by"
-    text = f"Showing this change takes about {needed.in_a_log:,} random labels in a log, {live}."
+    start = "Once the engine has learned, showing" if feedback.share else "Showing"
+    text = f"{start} this change takes about {needed.in_a_log:,} random labels in a log, {live}."
     if feedback.verdict_after:
         kind = "labels that it chose" if feedback.review else "random labels"
         text += (
-            f" In this replay the engine had its verdict after {feedback.verdict_after:,} {kind}."
+            f" From a fresh start, it had its own verdict after {feedback.verdict_after:,} {kind}."
         )
     return text
 

@@ -153,3 +153,8 @@ def test_text_is_encoded_into_features(tmp_path):
     log = save(pa.table({"scores": stream.scores.tolist(), "body": texts}), tmp_path / "log.csv")
     given = answers(relabel(log, "--classes", "c0,c1,c2", "--text", "body"))
     assert given == engine_answers(stream, features=TextEncoder().encode(texts))
+
+
+def test_json_objects_may_order_their_keys_differently(tmp_path):
+    text = '{"score_a": 0.9, "score_b": 0.1}\n{"score_b": 0.9, "score_a": 0.1}\n'
+    assert base(written(tmp_path, text, "log.jsonl")) == ["a", "b"]

@@ -1,7 +1,7 @@
 """JSON Lines. Each row keeps its text, so that it can be written again as it came."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -46,10 +46,15 @@ def read_jsonl(
 def _block(rows: list[_Row], origin: Origin) -> Iterator[Block]:
     if rows:
         objects, records, lines = zip(*rows, strict=True)
-        keys = dict.fromkeys(chain.from_iterable(objects))
+        keys = list(objects[0])
+        values: Iterable[Iterable[Any]] = map(dict.values, objects)
+        if any(list(row) != keys for row in objects):
+            keys = list(dict.fromkeys(chain.from_iterable(objects)))
+            values = (map(row.get, keys) for row in objects)
+        columns = map(_column, zip(*values, strict=True))
         yield Block(
             origin=origin,
-            table=pa.table({key: _column([row.get(key) for row in objects]) for key in keys}),
+            table=pa.table(dict(zip(keys, columns, strict=True))),
             lines=line_numbers(list(lines)),
             records=pa.array(records, pa.binary()),
         )
@@ -87,12 +92,12 @@ def _without_added_keys(record: bytes, fields: dict[str, Any]) -> bytes:
     return json.dumps(fields).encode()
 
 
-def _column(values: list[Any]) -> pa.Array:
+def _column(values: tuple[Any, ...]) -> pa.Array:
     """Typed where the values agree on a type, and otherwise text."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) < 2 or kinds == {int, float}:
         try:
-            return pa.array(values)
+            return pa.array(values, pa.float64() if kinds == {float} else None)
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass
     return pa.array([_text(value) for value in values], pa.string())
