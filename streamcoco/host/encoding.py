@@ -6,6 +6,7 @@ the writer.
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -48,7 +49,7 @@ class Encoding:
         self._loader = ThreadPoolExecutor(1, "streamcoco-text-model")  # It may wait for a download.
         self._encoders: dict[object, Future[TextEncoder]] = {}
         self._changed = threading.Condition()
-        self._held: dict[Call, int] = {}
+        self._held = Counter[str]()  # Bytes, by stream.
         self._is_closed = False
         for stream in (settings.defaults, *settings.streams.values()):
             if stream.encoder is not None:
@@ -61,22 +62,23 @@ class Encoding:
         require_count("texts", len(texts), len(rows_of("scores", items.get("scores", texts))))
         if items.get("features") is not None and items.get("side_features") is not None:
             raise InputError("texts go with features or with side_features, not with both.")
-        nbytes, room = call.nbytes + _VECTOR_BYTES * len(texts), self._settings.limits
+        nbytes, room = (
+            call.nbytes + _VECTOR_BYTES * len(texts),
+            self._settings.limits.max_queue_bytes,
+        )
         with self._changed:
             if self._is_closed:
                 raise UnavailableError("The host is shutting down. Send the call again later.")
             # As in the writer's queue, one stream may take half.
-            own = sum(size for other, size in self._held.items() if other.stream == call.stream)
-            if (own and own + nbytes > room.max_queue_bytes / 2) or (
-                self._held and sum(self._held.values()) + nbytes > room.max_queue_bytes
-            ):
+            own, total = self._held[call.stream], self._held.total()
+            if (own and own + nbytes > room / 2) or (total and total + nbytes > room):
                 raise QueueFullError(
                     "Too many texts are waiting to be encoded. Send the call again in a moment."
                 )
-            self._held[call] = nbytes
+            self._held[call.stream] += nbytes
             encoder = self._encoder(self._settings.for_stream(call.stream).encoder)
         turns = _encode(call, texts, encoder)
-        encoder.add_done_callback(lambda _: self._pool.submit(self._turn, call, turns))
+        encoder.add_done_callback(lambda _: self._pool.submit(self._turn, call, turns, nbytes))
 
     def wait(self) -> None:
         wait(list(self._encoders.values()))
@@ -95,10 +97,10 @@ class Encoding:
             known = self._encoders[model] = self._loader.submit(_load, model)
         return known
 
-    def _turn(self, call: Call, turns: Iterator[bool]) -> None:
+    def _turn(self, call: Call, turns: Iterator[bool], nbytes: int) -> None:
         try:
             if next(turns, False):
-                self._pool.submit(self._turn, call, turns)
+                self._pool.submit(self._turn, call, turns, nbytes)
                 return
             self._forward(call)
         except InputError as error:
@@ -108,7 +110,9 @@ class Encoding:
             name = type(error).__name__
             self._refuse(call, EngineError(f"The text encoder failed with {name}. See the log."))
         with self._changed:
-            del self._held[call]
+            self._held[call.stream] -= nbytes
+            if not self._held[call.stream]:
+                del self._held[call.stream]
             self._changed.notify_all()
 
 

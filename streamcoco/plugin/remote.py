@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, cast
 
-from streamcoco.client import Answers, Client, service_url
+from streamcoco.client import Answers, Client
 from streamcoco.config import Config
 from streamcoco.errors import InputError
 from streamcoco.host import Host, ReviewQueue, Target
@@ -19,6 +19,7 @@ from streamcoco.results import Explanation, FeedbackResult, Neighbor, Review
 from streamcoco.serving.limits import MAX_ITEMS
 from streamcoco.serving.refusals import ServiceError
 from streamcoco.serving.runtime import Runtime
+from streamcoco.serving.transport import service_url
 
 logger = logging.getLogger("streamcoco")
 

@@ -66,3 +66,28 @@ def test_an_unreadable_file_is_named(tmp_path):
         load(tmp_path, FULL, "utf-16")
     with pytest.raises(InputError, match="No such file"):
         load_settings(tmp_path / "missing.toml")
+
+
+def test_a_stream_may_state_its_costs_in_another_way_than_the_defaults(tmp_path):
+    (path := tmp_path / "config.toml").write_text(
+        "[defaults]\nthresholds = {1 = 0.1}\nclasses = [0, 1]\n"
+        "[streams.a]\nthresholds = false\nclass_weights = {1 = 3}\n"
+    )
+    config = load_settings(path).for_stream("a").config
+    assert (config.thresholds, config.class_weights) == (None, {"1": 3})
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("thresholds = {frod = 0.1}", "thresholds: 'frod' is not one of"),
+        ("class_weights = {ok = 0}", "class_weights"),
+        ('shadow = "until"', "until_gain"),
+        ('keep_texts = "yes"', "keep_texts"),
+        ("encoder = 3", "encoder"),
+    ],
+)
+def test_wrong_costs_and_text_settings_are_named(tmp_path, line, words):
+    (path := tmp_path / "config.toml").write_text(f'[streams.a]\nclasses = ["ok", "fraud"]\n{line}')
+    with pytest.raises(InputError, match=rf"\[streams.a\].*{words}"):
+        load_settings(path)

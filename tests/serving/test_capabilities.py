@@ -1,11 +1,14 @@
 """Costs, base labels, inheritance, texts and forgetting, on a real server."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from streamcoco import Config, Relabeler
 from streamcoco.client import ServiceError
+from streamcoco.serving import arrow_body
 from streamcoco.text import TextEncoder
 from tests.support.commands import exported
 from tests.support.hosts import DATA, ids, items
@@ -108,7 +111,10 @@ def test_texts_become_the_features_that_the_encoder_gives(server, stream):
     expected = library.push(scores, features=vectors, **names)
     np.testing.assert_allclose(answers.probabilities, expected.probabilities, atol=1e-5)
     client.relabel(scores=scores[7:8].tolist(), texts=texts[7:8], ids=["i7"])
-    assert stats(client)["retries"] == 1
+    columns = {"scores": scores[8:9], "texts": texts[8:9], "ids": ["i8"], "base_labels": [None]}
+    content = arrow_body.encode(columns, json.dumps({"stream": stream}).encode())
+    server.post("/relabel", content=content, headers={"Content-Type": arrow_body.ARROW})
+    assert stats(client)["retries"] == 2
 
     body = {"stream": stream, "scores": scores[:2].tolist()}
     for more, words in (

@@ -1,0 +1,147 @@
+"""The client's connections: sending a call, sending it again, and reading a refusal."""
+
+import ipaddress
+import random
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from streamcoco.errors import InputError
+from streamcoco.serving import environment
+from streamcoco.serving.messages import ErrorAnswer
+from streamcoco.serving.outgoing import encode_request
+from streamcoco.serving.refusals import ServiceError
+
+_Answer = TypeVar("_Answer")
+
+_FIRST_WAIT_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 5.0
+# `bentoml serve` hangs up after 5 idle seconds, and a call sent at that moment would fail.
+_CONNECTIONS = httpx.Limits(max_connections=100, keepalive_expiry=4.0)
+
+
+class Transport:
+    def __init__(self, url: str, token: str | None, timeout: float, retries: int) -> None:
+        self._retries = retries
+        address = service_url(url)
+        self._token = _checked_token(token)
+        # For a proxy. A password and a token use one header, so the token wins.
+        auth = (address.username, address.password) if address.userinfo else None
+        self._http = httpx.Client(
+            base_url=address.copy_with(userinfo=b""),
+            auth=None if self._token else auth,
+            headers={b"Authorization": f"Bearer {self._token}".encode()} if self._token else None,
+            timeout=timeout,
+            limits=_CONNECTIONS,
+            trust_env=not _is_loopback(address.host),  # A proxy cannot reach our loopback.
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(
+        self,
+        route: str,
+        read: Callable[[httpx.Response], _Answer],
+        keys: Mapping[str, Any] | None = None,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        accept: str = "application/json",
+        repeatable: bool = True,
+    ) -> _Answer:
+        response = self._send(route, keys, columns, accept, repeatable)
+        try:
+            return read(response)
+        except (ValueError, KeyError, TypeError):  # Such as a proxy's login page.
+            raise self._foreign(response) from None
+
+    def _send(
+        self,
+        route: str,
+        keys: Mapping[str, Any] | None,
+        columns: Mapping[str, Any] | None,
+        accept: str,
+        repeatable: bool,
+    ) -> httpx.Response:
+        """A call that is not `repeatable` is sent again only if it surely had no effect."""
+        if keys is None:
+            request = self._http.build_request("GET", route)
+        else:
+            body, media_type = encode_request(columns or {}, keys)
+            headers = {"Content-Type": media_type, "Accept": accept}
+            request = self._http.build_request("POST", route, content=body, headers=headers)
+        attempt = 0
+        while True:
+            wait = min(_FIRST_WAIT_SECONDS * 2 ** min(attempt, 10), _LONGEST_WAIT_SECONDS)
+            try:
+                response = self._http.send(request)
+            except httpx.RequestError as cause:
+                error = ServiceError(f"No answer from {request.url}: {cause!r}", "unreachable")
+                had_no_effect = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+            else:
+                if response.is_success:
+                    return response
+                error = self._refusal(response)
+                had_no_effect = error.status == 429
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    wait = max(wait, min(int(asked), _LONGEST_WAIT_SECONDS))
+            attempt += 1
+            if attempt > self._retries or not (
+                error.is_transient and (repeatable or had_no_effect)
+            ):
+                raise error
+            time.sleep(wait * random.uniform(1, 1.5))  # So that callers do not return together.
+
+    def _refusal(self, response: httpx.Response) -> ServiceError:
+        try:
+            answer = as_json(ErrorAnswer)(response)
+        except ValueError:
+            return self._foreign(response)
+        return ServiceError(
+            answer.error,
+            answer.code,
+            status=response.status_code,
+            oldest=answer.oldest,
+            item=answer.item,
+        )
+
+    def _foreign(self, response: httpx.Response) -> ServiceError:
+        text = response.text.replace(self._token, "[token]") if self._token else response.text
+        return ServiceError(
+            f"HTTP {response.status_code} from {response.url}, which is not streamcoco's answer. "
+            f"Check the URL, and any proxy on the way. {text[:200]}".rstrip(),
+            "http_error",
+            status=response.status_code,
+        )
+
+
+def service_url(url: str) -> httpx.URL:
+    """Raises an `InputError` that leaves the URL out, as it may hold a password."""
+    try:
+        address = httpx.URL(url.strip() if isinstance(url, str) else url)
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise InputError("url must start with http:// or https://, as in http://127.0.0.1:3000.")
+    return address
+
+
+def _checked_token(token: str | None) -> str | None:
+    token = (token or "").strip() or environment.token()
+    if token and not token.isprintable():
+        raise InputError("The token holds a line break or another control character. Remove it.")
+    return token
+
+
+def as_json(kind: type[_Answer]) -> Callable[[httpx.Response], _Answer]:
+    return lambda response: msgspec.json.decode(response.content, type=kind)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
