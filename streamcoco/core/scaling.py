@@ -14,7 +14,7 @@ from streamcoco.core.compiled import kernel
 
 MAX_WHITENED = 512  # Wider features are only scaled by column: whitening costs d² an item.
 COLUMN_SPREAD = 4.0  # Columns keep their relative sizes within this factor of the median one.
-SHRINKAGE = 0.1
+SHRINKAGE = 0.45
 _FARTHEST = 1e4  # In typical lengths. Squared distances must fit float32.
 
 
@@ -38,12 +38,12 @@ def _rein_in(points: Floats) -> None:
 
 
 def fit_scaling(features: Floats, groups: Ints | None) -> Scaling:
-    """Fit to features (n, d), given each row's presumed class. With none, nothing is whitened."""
+    """Fit to features (n, d), given each row's class or -1. With none, nothing is whitened."""
     centre = np.quantile(features, 0.5, axis=0, method="lower")
     centred = features.astype(np.float64) - centre
     typical = _typical_rows(centred)
     centred = centred[typical]
-    count, width = centred.shape
+    width = centred.shape[1]
 
     spread = centred.std(axis=0)
     varies = spread > 1e-12
@@ -53,9 +53,10 @@ def fit_scaling(features: Floats, groups: Ints | None) -> Scaling:
     wanted = spread.clip(usual / COLUMN_SPREAD, usual * COLUMN_SPREAD) / usual
     matrix = np.divide(wanted, spread, out=np.zeros(width), where=varies)
     points = (centred * matrix).astype(np.float32)
-    if groups is not None and width <= MAX_WHITENED:
-        shrinkage = SHRINKAGE + (1 - SHRINKAGE) * width / (width + count)
-        whitener = _whitener(points, groups[typical], shrinkage)
+    if groups is not None and width <= MAX_WHITENED and (groups[typical] >= 0).any():
+        grouped = np.flatnonzero(groups[typical] >= 0)
+        shrinkage = SHRINKAGE + (1 - SHRINKAGE) * width / (width + len(grouped))
+        whitener = _whitener(points[grouped], groups[typical][grouped], shrinkage)
         points, matrix = points @ whitener, matrix[:, None] * whitener
     lengths = np.linalg.norm(points, axis=1)
     return Scaling(centre, (matrix / np.median(lengths[lengths > 0])).astype(np.float32, order="C"))

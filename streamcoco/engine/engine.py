@@ -35,6 +35,7 @@ from streamcoco.engine.safeguards import Ceiling, Familiarity, OperatingPoint
 ARCHIVE_BYTES = 64 << 20  # For learning from late feedback. The window is always kept.
 CUT_SHARE = 0.5  # Of each graph's pull. The rest acts through the neighbours' beliefs.
 ROUNDS = 4  # Max-flow calls for one batch.
+ENOUGH_EXAMPLES = 200  # With this many, true labels alone set the features' metric.
 REVIEW = 32  # Statistics are updated once this many items have arrived.
 _CERTAIN = 100.0  # Nats for a label that feedback gave.
 _SETTLE_ROWS = 4096
@@ -294,6 +295,8 @@ class Engine(Stateful):
         if len(slots := slots[:FIT_ROWS]):
             rows = Rows.join(rows, examples.rows.read(slots))
             groups = np.append(groups, self.labeling.spread(examples.truths[slots]).argmax(axis=1))
+        if len(slots) >= ENOUGH_EXAMPLES:
+            groups[: -len(slots)] = -1
         for space in spaces:
             space.fit(rows, groups)
         if rows.features.shape[1]:

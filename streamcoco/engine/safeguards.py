@@ -1,4 +1,4 @@
-"""Two limits on what evidence may overturn. Each is a bonus, in nats, for the model's own label."""
+"""Three limits on what evidence may overturn, whatever its weight."""
 
 import numpy as np
 
@@ -8,20 +8,21 @@ from streamcoco.core.state import Stateful, copy_run, write_ring
 from streamcoco.engine.evidence.shares import LONG_SPAN
 from streamcoco.engine.evidence.source import Items, Scene
 
-MAX_BONUS = 7.0
+STRICT = 1.4  # The operating point's bonus is this many times what exact probabilities would need.
+MAX_BONUS = 7.0  # Nats.
+
 CEILING = 0.35  # The share of the latest items that may change, with no more to go by.
 ZERO_SHOT_CEILING = 0.5
-ERRORS = 2.0  # It rises by this many times the model's error rate on labels.
+DOUBT = 8.0  # It is at most this many times the error rate that the model's probabilities admit,
+ERRORS = 2.0  # and rises by this many times the model's error rate on labels.
 SPAN = 256  # Items.
 _ALWAYS_ALLOWED = 2
-DOUBT = 4.0
-TV = 1.0
-GAP = 1.5
+
 LATELY = 128  # Items.
-SURGE = 3.0  # Times its earlier share at which a class counts as new,
+SURGE = 3.0  # Times its earlier share at which a label counts as unfamiliar,
 SLACK = 3.0  # with this many items to spare.
 NEW_CLASS = 8  # Examples after which a class that was added counts as known.
-PRIOR = 16
+PRIOR = 16  # The items' worth of the mix that is assumed at the start.
 
 
 class OperatingPoint(Stateful):
@@ -61,7 +62,7 @@ class OperatingPoint(Stateful):
 
 def _bonus(flagged: Floats, believed: Floats) -> Floats:
     share = np.maximum(np.minimum(flagged, believed), 1e-4)
-    return np.log((1 - share) / share * flagged / share).clip(0, MAX_BONUS)
+    return (STRICT * np.log((1 - share) / share * flagged / share)).clip(0, MAX_BONUS)
 
 
 class Ceiling(Stateful):
@@ -88,11 +89,11 @@ class Ceiling(Stateful):
         gap = (
             0.0 if self._shares is None else float(np.abs(self._shares - scene.mix.usual).sum()) / 2
         )
-        rate += TV * gap
+        rate += gap
         if not scene.zero_shot and scene.labeling.score_kind != "margin":
             plausible = DOUBT * self._doubt.mean(1.0)
             # A gap from stated shares that so sure a model cannot have made is the mix drifting.
-            rate = min(rate, plausible * min(1.0, plausible / (GAP * gap + 1e-9)) ** 2)
+            rate = min(rate, plausible * min(1.0, plausible / (gap + 1e-9)) ** 2)
         return rate + ERRORS * errors
 
     def admit(self, items: Items, logits: Floats, count: int) -> None:

@@ -14,9 +14,9 @@ from streamcoco.engine.evidence.priors import CENTROIDS
 from streamcoco.engine.evidence.scores import LEAD, Model
 from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source
 
-CAUTION = 0.25
-DEPTH = 4.0
-MASS = 0.2
+DEPTH = 4.0  # Nats. Nearness to a centre never outweighs a model that is sure.
+MASS = 0.2  # The weight of a class's log share.
+CAUTION = 0.25  # Taken from the backing, over the root of its votes: half a standard error.
 SPAN = 4096  # Items.
 _SHORT = 0.25  # A squared length below which a point's direction is mostly chance.
 _FAR = 25.0  # A squared length, where 1 is typical. The classes say little about such a point.

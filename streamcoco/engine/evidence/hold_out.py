@@ -20,8 +20,8 @@ COVERAGE = (0.5, 0.8)
 CAUTION = 1.5  # Times the χ² of pure noise, which a difference in the mix must exceed.
 MOVED = 0.08  # The share of the mix that must have moved before the rows are weighed again.
 _SHORTFALL = 3.0  # A class is covered unless it is this many times rarer there than in the stream.
-ROUGH = 0.7
-BOOST = 1.3
+ROUGH = 0.7  # Nats by which a class's share may be off, and be left so.
+BOOST = 1.3  # What is beyond that counts this many times.
 _ROUNDS = 100
 
 

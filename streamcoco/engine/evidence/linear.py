@@ -11,7 +11,7 @@ from streamcoco.core.state import read_ring
 from streamcoco.engine.evidence.scores import LEAD
 from streamcoco.engine.evidence.source import Items, Scene, Source
 
-SCORES = 0.5  # The length of an item's scores beside its features, whose length is about 1.
+SCORES = 0.35  # The length of an item's scores beside its features, whose length is about 1.
 SHRINKAGE = 0.05
 BORROWED = 2.0  # Each class's mean starts from this many examples' worth of the window's beliefs.
 DEPTH = 12.0  # Nats below the best class at which all others are level.

@@ -10,8 +10,8 @@ from streamcoco.core.compiled import kernel
 from streamcoco.engine.evidence.source import Agreement, Items, Scene, Source
 
 STICKING = 0.7  # Below 1, as the model's labels also stick when its errors do.
-EVEN = 0.5  # Even shares mixed into the usual ones, so that the chain can leave for any class.
-FAINT = 0.1
+EVEN = 0.5  # No class counts as rarer than this times a typical one, or absent ones would win.
+FAINT = 0.1  # A κ below which the chain is not worth running.
 NOISE = 2.0  # Standard errors of a κ that are put down to chance.
 REACH = 24  # Items. The chain has forgotten anything further away.
 

@@ -1,4 +1,8 @@
-"""Each source's weight before any label has tested it, from what the stream shows by itself."""
+"""Each source's weight before any label has tested it, from what the stream shows by itself.
+
+A model on its own kind of data knows more than any simple rule, so a source starts from no weight
+unless the stream shows that it has news for the model. Sources that need labels earn theirs.
+"""
 
 from dataclasses import dataclass
 
@@ -6,24 +10,40 @@ WALK = 0.25
 PAIRS = 1.0
 ORDER = 1.0
 CENTROIDS = 0.7
-EXAMPLES = 4.0
+CORRECTIONS = 4.0  # For the examples, as far as they are corrections, which can earn nothing.
 RECENT = 2.5
 # Each graph's λ at full agreement. What the model never saw is worth more.
 NEAR = 3.0
 SIDE = 8.0
 LINKS = 6.0
-FEW_EXAMPLES = 200  # With this many, the examples have half of their weight.
+FEW_CORRECTIONS = 200  # With this many, they have half of their weight.
+
+# A zero-shot model has not seen the features' classes, so more counts from the start.
+ZERO_SHOT_BIAS = 0.7
+ZERO_SHOT_CENTROIDS = 1.0
+ZERO_SHOT_SPREADING = 0.7
+ZERO_SHOT_LINEAR = 0.6
+ZERO_SHOT_EXAMPLES = 3.0
+FEW_LABELS = 60
 
 # Each pair gives the values at which a source starts to count, and counts in full.
+NEWS = (0.55, 0.9)  # The radius. The model scores close neighbours alike, so they bring no news.
 GRAPH_KAPPA = (0.1, 0.7)
+GRAPH_BACKING = (0.45, 0.6)
 GRAPH_MEMBERS = (10, 100)  # For a model that is not linear.
 ORDER_KAPPA = (0.35, 0.6)
+BLIPS = (0.02, 0.1)
 CENTROID_KAPPA = (0.05, 0.15)  # Between neighbours. Noise has centroids too.
 CENTROID_MEMBERS = (10, 30)  # The means of fewer are mostly noise.
 BACKING = (0.5, 0.62)
 WANDER = (0.002, 0.012)
+BURSTS = (0.005, 0.02)  # Of wander too.
+TIGHT = (0.7, 0.8)  # κ between neighbours, where the classes are clusters.
+FIDELITY = (0.7, 0.85)
 SIDE_KAPPA = (0.1, 0.5)
 NOVELTY = (0.3, 0.7)  # The share of the side features that the model's own do not explain.
+ZERO_SHOT_KAPPA = (0.1, 0.3)
+EVENNESS = (0.3, 0.6)  # With less, a skewed stream cannot be told from a biased model.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,8 +53,10 @@ class Signals:
     linearity: float | None  # The share of the scores that a linear map of the features explains.
     redundancy: float = 0.0  # The same for the side features.
     wander: float = 0.0  # How far the mix of classes moves.
+    evenness: float = 1.0
     members: float = 0.0  # Items so far of a typical item's class.
     has_pairs: bool = False
+    zero_shot: bool = False
     smoothness: float | None = None  # A λ that the user fixed.
     features_kappa: float = 0.0
     features_radius: float = 0.0  # The typical squared distance to the k-th neighbour.
@@ -42,31 +64,12 @@ class Signals:
     side_features_radius: float = 0.0
     links_kappa: float = 0.0
     order_kappa: float = 0.0
+    order_blips: float = 0.0
     side_centroids_kappa: float | None = None  # With the labels that side features foretell.
     backing: float = 0.5  # The share of neighbours that back the centroids' changes.
-    corrections: int = 0
-    labels: int = 0
-    zero_shot: bool = False
-    evenness: float = 1.0
-    classes: int = 2
-    order_blips: float = 0.0
-    fidelity: float = 1.0
-
-
-BLIPS = (0.02, 0.1)
-NEWS = (0.55, 0.9)
-NEWS_FLOOR = 0.0
-FIDELITY = (0.7, 0.85)
-TIGHT = (0.7, 0.8)
-GBACK = (0.45, 0.6)
-ZS_BIAS = 0.7
-ZS_EVEN = (0.3, 0.6)
-ZS_CENTROIDS = 1.0
-ZS_SPREAD = 0.7
-ZS_MODEL = 0.6
-ZS_KAPPA = (0.1, 0.3)
-FAIR_EXAMPLES = 0.0
-CORR = 4.0
+    fidelity: float = 1.0  # The share of the model's sure labels that the centroids give too.
+    labels: int = 0  # Examples from feedback.
+    corrections: int = 0  # Of those.
 
 
 def prior_weights(signals: Signals) -> dict[str, float]:
@@ -74,71 +77,60 @@ def prior_weights(signals: Signals) -> dict[str, float]:
     linear = _linear(signals.linearity)
     # A model that can bend its own borders has less need of a simple rule.
     simple = 0.25 + 0.75 * linear
+    kappa, news = signals.features_kappa, ramp(signals.features_radius, *NEWS)
     # Side features must foretell the model's labels, or they may be noise, and must not follow from
     # its features, or it has already weighed them.
     side_kappa, novelty = signals.side_centroids_kappa, 1 - signals.redundancy
     side = ramp(side_kappa or 0.0, *SIDE_KAPPA) * ramp(novelty, *NOVELTY)
-    # The model may know its own features better than centroids do. They count when neighbours back
-    # their changes, or when a linear model meets a stream that moves.
-    backed = ramp(signals.backing, *BACKING)
-    tight = ramp(signals.features_kappa, *TIGHT) * ramp(signals.fidelity, *FIDELITY)
-    earned = max(
-        backed * simple * ramp(signals.features_radius, *NEWS),
-        ramp(signals.wander, *WANDER) * linear * tight,
+    # Centroids count when neighbours back their changes, or when tight clusters move under a
+    # linear model.
+    moving = ramp(signals.wander, *WANDER) * ramp(kappa, *TIGHT)
+    centroids = max(
+        ramp(signals.backing, *BACKING) * simple * news,
+        moving * linear * ramp(signals.fidelity, *FIDELITY),
     )
-    maturity = ramp(signals.members, *CENTROID_MEMBERS)
-    corrections = signals.corrections
+    centroids *= ramp(kappa, *CENTROID_KAPPA) * ramp(signals.members, *CENTROID_MEMBERS)
+    corrected = signals.corrections / (signals.corrections + FEW_CORRECTIONS)
+    order = ramp(signals.order_kappa, *ORDER_KAPPA) * ramp(signals.order_blips, *BLIPS)
 
     def nearest(radius: float) -> float:
-        # The model scores near twins alike, so very close neighbours bring it no news.
-        news = NEWS_FLOOR + (1 - NEWS_FLOOR) * ramp(radius, *NEWS)
         # A model that bends its own borders knows more than the few neighbours of a new stream.
-        return (
-            NEAR
-            * news
-            * ramp(signals.backing, *GBACK)
-            * (linear + 0.7 * (1 - linear) * ramp(signals.members, *GRAPH_MEMBERS))
-        )
+        need = linear + 0.7 * (1 - linear) * ramp(signals.members, *GRAPH_MEMBERS)
+        return NEAR * need * ramp(radius, *NEWS) * ramp(signals.backing, *GRAPH_BACKING)
 
     def graph(full: float, kappa: float) -> float:
         fixed = signals.smoothness
         return full * ramp(kappa, *GRAPH_KAPPA) if fixed is None else fixed
 
     side_graph = nearest(signals.side_features_radius) if side_kappa is None else SIDE * side
-    weights = score_weights(signals.linearity, signals.has_pairs) | {
+    weights = dict.fromkeys(("choice", "bias", "confusions", "linear", "spreading"), 0.0)
+    weights |= score_weights(signals.linearity, signals.has_pairs) | {
         "proportions": 1.0,
-        "centroids": CENTROIDS * ramp(signals.features_kappa, *CENTROID_KAPPA) * maturity * earned,
+        "centroids": CENTROIDS * centroids,
         "side_centroids": side * simple,
-        "examples": CORR
-        * corrections
-        / (corrections + FEW_EXAMPLES)
-        * ramp(signals.features_radius, *NEWS)
-        * ramp(signals.features_kappa, *GRAPH_KAPPA),
-        "recent": RECENT
-        * simple
-        * ramp(signals.features_kappa, *TIGHT)
-        * ramp(signals.wander, *WANDER)
-        * bool(signals.labels),
-        "bias": 0.0,
-        "choice": 0.0,
-        "linear": 0.0,
-        "confusions": 0.0,
-        "spreading": 0.0,
-        "order": ORDER
-        * ramp(signals.order_kappa, *ORDER_KAPPA)
-        * ramp(signals.order_blips, *BLIPS),
-        "features": graph(nearest(signals.features_radius), signals.features_kappa),
+        "examples": CORRECTIONS * corrected * news * ramp(kappa, *GRAPH_KAPPA),
+        "recent": RECENT * simple * moving if signals.labels else 0.0,
+        "order": ORDER * order,
+        "features": graph(nearest(signals.features_radius), kappa),
         "side_features": graph(side_graph, signals.side_features_kappa),
         "links": graph(LINKS, signals.links_kappa),
     }
     if signals.zero_shot:
-        steady = 1 - ramp(signals.wander, 0.005, 0.02)
-        grouped = ramp(signals.features_kappa, *ZS_KAPPA)
-        even = ramp(signals.evenness, *ZS_EVEN)
-        weights["bias"] = ZS_BIAS * steady * even
-        weights["centroids"] = max(weights["centroids"], ZS_CENTROIDS * grouped)
-        weights["spreading"] = ZS_SPREAD * grouped
+        weights |= {name: max(weights[name], least) for name, least in _zero_shot(signals).items()}
     return weights
+
+
+def _zero_shot(signals: Signals) -> dict[str, float]:
+    steady = 1 - ramp(signals.wander, *BURSTS)
+    grouped = ramp(signals.features_kappa, *ZERO_SHOT_KAPPA)
+    taught = steady * signals.labels / (signals.labels + FEW_LABELS)
+    return {
+        "bias": ZERO_SHOT_BIAS * steady * ramp(signals.evenness, *EVENNESS),
+        "centroids": ZERO_SHOT_CENTROIDS * grouped,
+        "spreading": ZERO_SHOT_SPREADING * grouped,
+        "linear": ZERO_SHOT_LINEAR * taught,
+        "examples": ZERO_SHOT_EXAMPLES * taught,
+    }
 
 
 def score_weights(linearity: float | None, has_pairs: bool) -> dict[str, float]:

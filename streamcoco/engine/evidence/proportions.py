@@ -4,9 +4,12 @@ import numpy as np
 
 from streamcoco.core.arrays import Floats
 from streamcoco.core.multipliers import Multipliers
+from streamcoco.engine.evidence.priors import ramp
 from streamcoco.engine.evidence.source import Items, Scene, Source
 
 UNDO = 0.1  # Of the shift in shares that smoothing causes, when nothing better is known.
+# Items over which stated shares come to count. A stream's start may be only one of its phases.
+START = (100, 1200)
 
 
 class Proportions(Source):
@@ -36,23 +39,25 @@ class Proportions(Source):
 
     def learn(self, recent: Items) -> None:
         scene, labeling, count = self.scene, self.scene.labeling, len(recent)
-        beliefs, has_costs = scene.beliefs[recent.slots], scene.costs.is_stated
-        if self._shares is not None and has_costs:
-            # Costs set how often a class is chosen, so only its probabilities follow its share.
-            logits = recent.logits + self.support(recent) - scene.costs.tilt
-            beliefs = labeling.probabilities(logits)
+        beliefs = scene.beliefs[recent.slots]
         believed = beliefs.sum(axis=0).astype(np.float64)
         response = np.maximum(believed - np.einsum("nc,nc->c", beliefs, beliefs), 0)
-        given = labeling.counts(scene.labels[recent.slots])
-        if self._shares is None and (
-            scene.sample.shift is None or has_costs or scene.burstiness == 1
-        ):
+        given, values = labeling.counts(scene.labels[recent.slots]), self.multipliers.values
+        has_shift = scene.sample.shift is not None and not scene.costs.is_stated
+        if self._shares is None and not (has_shift and scene.burstiness < 1):
             undone = UNDO * (given - labeling.counts(labeling.choose(beliefs)[0]))
             # ξ goes to what would undo that, and does not build on itself.
-            self.multipliers.step(undone - response * self.multipliers.values, response, count)
+            self.multipliers.step(undone - response * values, response, count)
             return
         # A class that is often second is rightly given less than its share. So it is short only if
         # both its labels and its probabilities fall short.
-        target = self.target()
-        excesses = np.array([believed if has_costs else given, believed]) - count * target
-        self.multipliers.step(excesses, response, count, count * target * (1 - target))
+        counts, target, trusted = [given, believed], self.target(), 1.0
+        if self._shares is not None:
+            trusted = ramp(scene.window.end, *START)
+            if scene.costs.is_stated or not (scene.zero_shot or labeling.score_kind == "margin"):
+                logits = recent.logits + self.support(recent) - scene.costs.tilt
+                counts[1] = labeling.probabilities(logits).sum(axis=0).astype(np.float64)
+            if scene.costs.is_stated:  # Then costs, and not shares, set how often it is chosen.
+                counts[0] = counts[1]
+        excesses = trusted * (np.array(counts) - count * target) - (1 - trusted) * response * values
+        self.multipliers.step(excesses, response, count, trusted * count * target * (1 - target))

@@ -17,8 +17,8 @@ from streamcoco.engine.evidence.source import Items, Scene, Source
 
 ANCHOR = 0.5  # The say of the model's opinion in an estimate.
 LEFT = 0.7  # The share of an example's opinion that the coefficients need not explain.
-WIDTH = 1.0  # In typical squared distances from an example to its `_RANK`-th nearest.
-RIDGE = 0.1
+WIDTH = 1.5  # In typical squared distances from an example to its `_RANK`-th nearest.
+RIDGE = 0.05
 _RANK = 10
 _BLOCK = 64  # Examples corrected for a call's labels, and 4 more for each label.
 _GROWTH = 1.5  # A full solve is due when the examples have grown by this factor,
@@ -28,7 +28,7 @@ _STALE = 0.2  # or when the say of hold-out rows or of feedback has moved this m
 class Regression(Source):
     STATE = ("_width", "_solved", "_epoch", "_says")
     name = "examples"
-    spread = 2.5
+    spread = 4.0
 
     def __init__(self, scene: Scene, index: ExampleIndex) -> None:
         super().__init__(scene)

@@ -13,7 +13,6 @@ LEAD = 2.0  # Nats by which a tempered source's best class typically leads its s
 LIMIT = 30.0  # Nats. No source is surer than this.
 BIAS_SPAN = 8192  # Items.
 BIAS_ITEMS = 30  # With this many, half of a class's level is believed.
-SCALING = 1.0
 
 
 class Tempered(Source):
@@ -109,7 +108,7 @@ class Bias(Source):
         means = self._sums.mean()
         variances = np.maximum(self._squares.mean() - means**2, 0) + 1e-9
         maturity = count / (count + BIAS_ITEMS)
-        scales = (variances.mean() / variances) ** (SCALING * maturity / 2)
+        scales = (variances.mean() / variances) ** (maturity / 2)
         scales = scales.clip(0.5, 2)
         scores = _centred(self._model.support(items))
         return (scores * (scales - 1) - maturity * means * scales).astype(np.float32)

@@ -15,13 +15,13 @@ from streamcoco.core.state import Stateful
 from streamcoco.core.window import Window
 from streamcoco.engine.evidence.examples import Examples
 from streamcoco.engine.evidence.hold_out import HoldOut
-from streamcoco.engine.evidence.priors import ramp
+from streamcoco.engine.evidence.priors import BURSTS, ramp
 from streamcoco.engine.evidence.sample import Sample
 from streamcoco.engine.evidence.shares import ModelShares
 from streamcoco.engine.policy import Policy
 
 CORRECTION = 0.25  # The weight of a label that may have been given only for a wrong answer.
-BURST = 15.0  # About how many labels share their news when the mix wanders fully.
+BURST = 8.0  # About how many labels share their news when the mix wanders fully.
 
 
 class Scene(Stateful):
@@ -72,7 +72,7 @@ class Scene(Stateful):
     @property
     def burstiness(self) -> float:
         """0 for a shuffled stream, and 1 for one whose classes clearly come and go."""
-        return ramp(self.mix.wander, 0.005, 0.02)
+        return ramp(self.mix.wander, *BURSTS)
 
     @property
     def independence(self) -> float:
@@ -92,7 +92,6 @@ class Scene(Stateful):
             "has_pairs": self.has_pairs,
             "zero_shot": self.zero_shot,
             "evenness": self.mix.evenness,
-            "classes": self.labeling.classes,
         }
 
     def example_weights(self) -> Floats:

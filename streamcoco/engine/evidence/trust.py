@@ -3,7 +3,7 @@
 Each source has a prior weight, from what can be seen without labels. Labels then move the
 weights by Bayesian logistic regression on the support that each item had when it was answered.
 The likelihood is kept as a running quadratic (Laplace's approximation), in which old labels fade.
-The prior has a sharp peak, so a weight leaves it only for a pull that chance does not explain.
+The fitted weights are used only as far as they have proved better than the priors.
 """
 
 import math
@@ -20,16 +20,25 @@ from streamcoco.engine.evidence.priors import Signals, prior_weights, ramp
 from streamcoco.engine.evidence.source import Scene, Source
 
 SPAN = 500  # Labels.
-EVIDENCE = 0.0  # Standard errors of a pull that are put down to chance.
-LOYALTY = 0.0
-PROOF = (1.0, 6.0)
+# Each pair gives the values at which the fitted weights start to count, and count in full.
+PROOF = (1.0, 6.0)  # Nats of log-likelihood that they have gained.
+NET_FIXES = (1.0, 2.5)  # Standard errors by which they beat the model's accuracy on hold-out rows.
 _SCALE_STIFFNESS = 4.0
 _NEWTON_STEPS = 4
 _UNIT = 512  # Support is recorded in 16 bits, as this many steps to the nat.
 
 
 class Trust(Growing):
-    STATE = ("weights", "priors", "_fitted", "blend", "recorded_from", "_feedback", "_hold_out")
+    STATE = (
+        "weights",
+        "priors",
+        "_fitted",
+        "_accuracy_proof",
+        "blend",
+        "recorded_from",
+        "_feedback",
+        "_hold_out",
+    )
     RINGS = ("_recorded", "_used")
 
     def __init__(self, scene: Scene, sources: Sequence[Source], capacity: int) -> None:
@@ -41,6 +50,7 @@ class Trust(Growing):
         self.weights: Floats = np.zeros(count)
         self.priors: Floats = np.zeros(count)
         self._fitted: Floats = np.zeros(count)
+        self._accuracy_proof = 1.0
         self.blend = Blend()
         # Each log-likelihood bᵀθ − θᵀAθ/2 is kept as the rows of A, and then b.
         self._feedback: Floats = np.zeros((count + 1, count))
@@ -67,15 +77,17 @@ class Trust(Growing):
         curvature, pull = quadratic[:-1], quadratic[-1]
         spreads = np.array([source.spread for source in self._sources])
         is_model = np.array([source.is_model for source in self._sources])
-        doubts = np.where(is_model, -LOYALTY, EVIDENCE)
-        self._fitted = _most_probable(curvature, pull, priors, spreads, doubts)
+        self._fitted = _most_probable(curvature, pull, priors, spreads)
         # Labels may always lower the other sources, and rescale the whole, which changes no label.
         safe = np.where(is_model, priors, np.minimum(priors, self._fitted))
         scale = (safe @ pull + _SCALE_STIFFNESS) / (safe @ curvature @ safe + _SCALE_STIFFNESS)
         safe = safe * np.clip(scale, 0.1, 10)
         step = self._fitted - safe
-        gained = step @ (pull - curvature @ (safe + step / 2))
-        self.weights = safe + ramp(gained, *PROOF) * step
+        proven = feedback * self._feedback + hold_out * self._accuracy_proof * self._hold_out
+        gained = step @ (proven[-1] - proven[:-1] @ (safe + step / 2))
+        # A zero-shot model is no safe expert, so on a steady stream the fit needs no proof.
+        share = max(ramp(gained, *PROOF), scene.zero_shot * (1 - scene.burstiness))
+        self.weights = safe + share * step
 
     def record(
         self, start: int, count: int, supports: Sequence[Floats | None], weights: Floats
@@ -116,6 +128,12 @@ class Trust(Growing):
         self._hold_out = np.zeros_like(self._hold_out)
         self.settle()
         self._fit(self._hold_out, support, truths, weights)
+        fitted = self._labeling.decide(self._fitted.astype(np.float32) @ support)[0]
+        gains = (fitted == truths) * weights - (
+            self._labeling.model_labels(scores) == truths
+        ) * weights
+        self._accuracy_proof = ramp(gains.sum() / np.sqrt(np.square(gains).sum() + 1), *NET_FIXES)
+        self.settle()
         self._compare(support, scores, truths, weights, held_out=True)
         self.settle()
 
@@ -187,16 +205,8 @@ class Trust(Growing):
 
 
 @kernel
-def _most_probable(
-    curvature: Floats, pull: Floats, priors: Floats, spreads: Floats, doubts: Floats
-) -> Floats:
-    """Minimise θᵀAθ/2 − bᵀθ + Σ ((θ − prior) / spread)² / 2 over θ ≥ 0, a coordinate at a time.
-
-    Rising above the prior also costs `doubts` standard errors of the pull for each unit. That error
-    is what remains once the first source, the model, has had its turn.
-    """
-    novel = np.diag(curvature) - curvature[0] ** 2 / (curvature[0, 0] + 1 / spreads[0] ** 2)
-    tolls = doubts * np.sqrt(np.where(doubts < 0, np.diag(curvature), np.maximum(novel, 0)))
+def _most_probable(curvature: Floats, pull: Floats, priors: Floats, spreads: Floats) -> Floats:
+    """Minimise θᵀAθ/2 − bᵀθ + Σ ((θ − prior) / spread)² / 2 over θ ≥ 0, a coordinate at a time."""
     weights = priors.copy()
     for _ in range(200):
         largest = 0.0
@@ -205,11 +215,8 @@ def _most_probable(
             for other in range(len(weights)):
                 slope -= curvature[s, other] * weights[other]
             variance = spreads[s] ** 2
-            stiffness = variance * curvature[s, s] + 1
-            rise = variance * (slope + curvature[s, s] * (weights[s] - priors[s])) / stiffness
-            if rise * tolls[s] > 0:
-                rise = np.sign(rise) * max(0.0, abs(rise) - variance * abs(tolls[s]) / stiffness)
-            step = max(priors[s] + rise, 0.0) - weights[s]
+            step = (variance * slope + priors[s] - weights[s]) / (variance * curvature[s, s] + 1)
+            step = max(step, -weights[s])
             weights[s] += step
             largest = max(largest, abs(step))
         if largest < 1e-4:
