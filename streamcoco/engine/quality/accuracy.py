@@ -87,10 +87,9 @@ class Tally(Stateful):
             return None
         base, served, proposed = (float(weights @ loss) for loss in losses)
         gains, gain = weights * (losses[0] - losses[2]), (base - proposed) / at_stake
-        squares = max(gains @ gains, np.square(gains - gain * weights * stakes).sum())
         step = float(np.sqrt(np.square(steps).mean())) * self._costs.largest
         span = -(-self._added // ROLLING_SAMPLES)
-        low, high = running_interval(base - proposed, float(squares), at_stake, step, span)
+        low, high = running_interval(base - proposed, float(gains @ gains), at_stake, step, span)
         is_stated, total = self._costs.is_stated, float(weights.sum())
         return Accuracy(
             samples=len(weights),

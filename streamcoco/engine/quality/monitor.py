@@ -187,8 +187,9 @@ class Monitor(Stateful):
             is_sample = ledger.status[slots] == SAMPLED
             if not (is_sample.any() and ledger.chances[slots].any()):
                 continue
-            weights = review.weights(ledger.chances[slots], ledger.asked[slots], is_sample)
             is_changed = ~self._labeling.same(ledger.proposed[slots], ledger.base[slots])
+            chances, is_asked = ledger.chances[slots], ledger.asked[slots]
+            weights = review.weights(chances, is_asked, is_sample, is_changed)
             steps = weights[is_changed & (weights > 0)]
             step = np.sqrt(np.square(steps).mean()) if len(steps) else weights[weights > 0].min()
             with self._recounting(members[is_sample]):

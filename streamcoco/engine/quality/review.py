@@ -9,9 +9,10 @@ import numpy as np
 from streamcoco.core.arrays import Bools, Floats, Ints
 
 BLOCK = 1024  # Items. Weights are worked out for this many at a time.
-FLOOR = 0.03  # The worth of a sure, unchanged item, where that of a changed one is 1 or more.
-CLOSE = 1.0  # What a tie adds,
-REACH = 0.5  # and the lead in nats over which that fades.
+FLOOR = 0.08  # The worth of a sure, unchanged item, where that of a changed one is 1 or more.
+CLOSE = 4.0  # What a tie adds,
+REACH = 0.6  # and the lead in nats over which that fades.
+_ENOUGH = 4  # Labels that a block's changed items must expect, to be weighted as a group.
 
 
 def worth(is_changed: Bools, leads: Floats) -> Floats:
@@ -34,7 +35,7 @@ def draw(worths: Floats, is_open: Bools, count: int, seed: list[int]) -> tuple[I
     return rows[np.unique(picked)], chances
 
 
-def weights(chances: Floats, is_asked: Bools, is_sample: Bools) -> Floats:
+def weights(chances: Floats, is_asked: Bools, is_sample: Bools, is_changed: Bools) -> Floats:
     """For each item of a block, the weight that its label would have. They are 1 on average.
 
     A label may have come by request or at random, so its chance is the sum of both ways. How often
@@ -45,4 +46,10 @@ def weights(chances: Floats, is_asked: Bools, is_sample: Bools) -> Floats:
     chances = chances * returned + (1 - chances) * unasked
     if not (possible := chances > 0).any():
         return np.ones(len(chances))
-    return np.divide(chances[possible].mean(), chances, out=np.zeros(len(chances)), where=possible)
+    found = np.divide(chances[possible].mean(), chances, out=np.zeros(len(chances)), where=possible)
+    # How many items were changed is known, so luck in drawing them need not blur the gain.
+    changed = possible & is_changed
+    if chances[changed].sum() >= _ENOUGH and is_sample[changed].any():
+        due = is_sample.sum() * changed.sum() / possible.sum()
+        found[changed] *= due / found[changed & is_sample].sum()
+    return found
