@@ -122,19 +122,20 @@ class Engine(Stateful):
         """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
         scene, labeling = self.scene, self.labeling
         logits = np.zeros((len(items), labeling.classes), np.float32)
-        if (known := scene.known[items.slots]).any():
+        if np.count_nonzero(known := scene.known.take(items.slots, axis=0)):
             logits += known * _CERTAIN * (2 * labeling.spread(scene.labels[items.slots]) - 1)
         supports, edges, believed = [], [], False
         weights = self.weights_for(items)
-        used = weights.max(axis=1).tolist()
-        for source, weight, in_use in zip(self.sources, weights, used, strict=True):
+        used = (weights[:, 0] if weights.shape[1] == 1 else weights.max(axis=1)).tolist()
+        for index, source in enumerate(self.sources):
             if source.relational and not believed:
                 scene.beliefs[items.slots] = labeling.probabilities(logits)
                 believed = True
             support = source.support(items)
             supports.append(support)
-            if support is None or not in_use:
+            if support is None or not used[index]:
                 continue
+            weight = weights[index]
             if isinstance(source, Graph):
                 edges.append(self._scaled(source.edges(items), items, weight * CUT_SHARE))
                 weight = weight * (1 - CUT_SHARE)
@@ -148,7 +149,7 @@ class Engine(Stateful):
     def weights_for(self, items: Items) -> Floats:
         """(S, n) each source's weight for each item, or (S, 1) if they are the same for all."""
         weights, familiar = self.trust.weights[:, None], self.familiarity.values[items.slots]
-        if familiar.min() == 1:
+        if not np.count_nonzero(familiar < 1):
             return weights
         safe = (self.trust.priors * [source.is_local for source in self.sources])[:, None]
         return safe + familiar * (weights - safe)
@@ -243,7 +244,7 @@ class Engine(Stateful):
             self._tune(recent)
 
         judgement = self.judge(items)
-        self.ceiling.admit(items, judgement.solution.logits, count)
+        self.ceiling.admit(judgement.solution.logits, count)
         proposal = self._commit(items, judgement)
         self.operating_point.note(proposal.probabilities[-count:])
         self.trust.record(start, count, judgement.support, judgement.weights[:, -count:])
@@ -252,6 +253,7 @@ class Engine(Stateful):
         if recent is not None:
             self._reviewed = window.end
             self.shares.add(self.labeling.counts(scene.labels[recent.slots]), len(recent))
+            self.familiarity.learn(recent)
             for source in self.sources:
                 source.learn(recent)
         return proposal
@@ -282,6 +284,7 @@ class Engine(Stateful):
         scene.hold_out.survey(recent.logits, scene.mix.usual, self.window.end)
         if scene.hold_out.is_due:
             self.learner.study_hold_out()
+        self.ceiling.tune(recent)
         self.trust.settle()
 
     def _fit_spaces(self) -> None:
@@ -317,7 +320,8 @@ class Engine(Stateful):
             logits = logits - judgement.bonus
         # Margins have no scale of their own to keep.
         share = 1.0 if labeling.score_kind == "margin" else self.trust.blend.share
-        earned = np.maximum(self.scene.known[items.slots].all(axis=1), np.float32(share))
+        known = self.scene.known.take(items.slots, axis=0)
+        earned = np.maximum(known.all(axis=1) if labeling.multilabel else known[:, 0], share)
         return Proposal(labels, labeling.probabilities(logits), earned, leads)
 
     def _commit(self, items: Items, judgement: Judgement) -> Proposal:

@@ -17,7 +17,6 @@ MAX_NEIGHBORS = 10
 
 _REASONS = {
     "model": "the model's scores",
-    "choice": "the model's scores",
     "fusion": "the model's one-vs-one margins",
     "pairs": "the model's one-vs-one margins",
     "proportions": "how often each class is expected",

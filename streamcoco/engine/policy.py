@@ -57,6 +57,8 @@ class Policy:
         kind = MultiLabel if config.multilabel else SingleLabel
         self.labeling: Labeling = kind(len(classes), config.score_kind)
         self.costs = Costs(classes, config)
+        # With no costs and no operating point, the engine's likeliest label is its label.
+        self._is_plain = len(classes) > 2 and not (config.multilabel or self.costs.is_stated)
         self._may_lack_answers = config.score_kind in ("label", "logprob") and not config.multilabel
 
     def decision_scores(self, scores: Floats, chosen: Labels | None = None) -> Floats:
@@ -86,9 +88,11 @@ class Policy:
         model = self.labeling.model_probabilities(scores)
         if hold_back:
             return Decisions(base, engine.labels, base, model)
-        is_changed = ~self.labeling.same(engine.labels, base)
-        (rows,) = (is_changed | (engine.earned > 0)).nonzero()
-        if len(rows) == len(model):
+        is_same = self.labeling.same(engine.labels, base)
+        (rows,) = (~is_same | (engine.earned > 0)).nonzero()
+        if len(rows) == len(model) == np.count_nonzero(engine.earned == 1) and self._is_plain:
+            model = engine.probabilities
+        elif len(rows) == len(model):
             model = self._blend(model, base, engine)
         elif len(rows):
             model[rows] = self._blend(model[rows], base[rows], engine.take(rows))

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from streamcoco.core.arrays import Floats
+from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.compiled import kernel
 from streamcoco.core.running import Running
-from streamcoco.core.state import Stateful, copy_run, write_ring
+from streamcoco.core.state import Stateful, read_ring
 from streamcoco.engine.evidence.shares import LONG_SPAN
 from streamcoco.engine.evidence.source import Items, Scene
 
@@ -71,48 +72,40 @@ class Ceiling(Stateful):
     When too many of the latest items would change, only those with the most evidence do.
     """
 
-    STATE = ("bonus", "_doubt")
+    STATE = ("bonus", "rate", "_doubt")
     RINGS = ("_advantages",)
 
     def __init__(self, scene: Scene, shares: Floats | None) -> None:
         self._scene = scene
         self._shares = shares
         self._advantages = np.zeros(scene.window.capacity, np.float32)
-        self._doubt = Running(SPAN * 4)
-        self.bonus = 0.0
+        self._doubt = Running(4 * SPAN)
+        self.rate = CEILING
+        self.bonus = 0.0  # Nats for the model's label.
 
-    @property
-    def rate(self) -> float:
-        scene = self._scene
-        errors = max(scene.sample.errors, scene.hold_out.errors * scene.hold_out.likeness)
-        rate = ZERO_SHOT_CEILING if scene.zero_shot else CEILING
-        gap = (
-            0.0 if self._shares is None else float(np.abs(self._shares - scene.mix.usual).sum()) / 2
-        )
-        rate += gap
-        if not scene.zero_shot and scene.labeling.score_kind != "margin":
-            plausible = DOUBT * self._doubt.mean(1.0)
+    def tune(self, recent: Items) -> None:
+        scene, labeling = self._scene, self._scene.labeling
+        gap = 0.0 if self._shares is None else np.abs(self._shares - scene.mix.usual).sum() / 2
+        rate = (ZERO_SHOT_CEILING if scene.zero_shot else CEILING) + gap
+        if not scene.zero_shot and labeling.score_kind not in ("margin", "label"):
+            scores = read_ring(scene.archive.scores, recent.sequences)
+            sureness = labeling.choose(labeling.model_probabilities(scores))[1]
+            self._doubt.add(len(recent) - float(sureness.sum()), len(recent))
+            plausible = DOUBT * self._doubt.mean()
             # A gap from stated shares that so sure a model cannot have made is the mix drifting.
             rate = min(rate, plausible * min(1.0, plausible / (gap + 1e-9)) ** 2)
-        return rate + ERRORS * errors
+        errors = max(scene.sample.errors, scene.hold_out.errors * scene.hold_out.likeness)
+        self.rate = float(rate + ERRORS * errors)
 
-    def admit(self, items: Items, logits: Floats, count: int) -> None:
-        """Set the bonus, given the logits of the last `count` items, which have just arrived."""
-        if self._scene.labeling.multilabel:
-            return
-        scene, slots, logits = self._scene, items.slots[-count:], logits[-count:]
-        if scene.labeling.score_kind != "margin":
-            scores = copy_run(scene.archive.scores, scene.window.end - count, count)
-            sureness = scene.labeling.choose(scene.labeling.model_probabilities(scores))[1]
-            self._doubt.add(count - float(sureness.sum()), count)
-        own = logits[np.arange(count), scene.base[slots]]
-        self._advantages[slots] = scene.labeling.choose(logits)[1] - own
-        span = min(SPAN, len(scene.window))
-        latest = copy_run(self._advantages, scene.window.end - span, span)
-        allowed = max(_ALWAYS_ALLOWED, int(self.rate * span))
-        self.bonus = 0.0
-        if np.count_nonzero(latest) > allowed:
-            self.bonus = float(np.partition(latest, span - allowed - 1)[span - allowed - 1]) + 1e-3
+    def admit(self, logits: Floats, count: int) -> None:
+        """Set the bonus, given logits whose last `count` rows are for the arrivals."""
+        scene, window = self._scene, self._scene.window
+        if not scene.labeling.multilabel:
+            span = min(SPAN, len(window))
+            allowed = max(_ALWAYS_ALLOWED, int(self.rate * span))
+            self.bonus = bar(
+                logits[-count:], scene.base, self._advantages, window.end, span, allowed
+            )
 
     def apply(self, items: Items, logits: Floats) -> None:
         if self.bonus:
@@ -126,50 +119,76 @@ class Familiarity(Stateful):
     the labelled ones, the stream has moved on. Items with that label are left mostly to the model.
     """
 
-    STATE = ("_earlier", "_labelled", "_examples")
+    STATE = ("_earlier", "_labelled", "_shares", "_known", "_examples")
     RINGS = ("values",)
 
     def __init__(self, scene: Scene) -> None:
+        classes = scene.labeling.classes
         self._scene = scene
         self.values = np.ones(scene.window.capacity, np.float32)  # From 0 to 1, by slot.
         self._earlier = Running(LONG_SPAN)
-        self._labelled: Floats = np.zeros(scene.labeling.classes)
+        self._labelled: Floats = np.full(classes, 1 / classes)
+        self._shares: Floats = self._labelled
+        self._known: Floats = np.ones(classes)  # Below 1 for an added class with few examples.
         self._examples = 0
 
     def admit(self, count: int) -> None:
         """Judge the `count` items that have just arrived."""
-        scene, end, classes = self._scene, self._scene.window.end, self._scene.labeling.classes
+        scene, window = self._scene, self._scene.window
         if scene.labeling.multilabel:
             return
-        span = min(max(LATELY, count), len(scene.window))
-        labels = copy_run(scene.base, end - span, span)
-        examples, start = scene.examples, np.full(classes, 1 / classes)
-        if self._examples != examples.added:
-            self._examples, self._labelled = examples.added, self._labelled_mix()
-        if len(examples):
-            start = self._labelled
-        shares = (self._earlier.total + PRIOR * start) / (self._earlier.weight + PRIOR)
-        if len(examples):
-            shares = np.minimum(shares, self._labelled)
-        arrivals = labels[-count:]
-        usual = SURGE * span * shares[arrivals] + SLACK
-        values = np.minimum(1, usual / np.bincount(labels)[arrivals])
+        if self._examples != scene.examples.added:
+            self._study()
+        span = min(max(LATELY, count), len(window))
+        familiarity(scene.base, self.values, window.end, count, span, self._shares, self._known)
+
+    def learn(self, recent: Items) -> None:
+        self._earlier.add(self._scene.labeling.counts(self._scene.base[recent.slots]), len(recent))
+        self._combine()
+
+    def _study(self) -> None:
+        """Count the model's labels for the examples. Hold-out rows soon give way to feedback."""
+        examples, labeling = self._scene.examples, self._scene.labeling
+        is_held = examples.sequences[: len(examples)] < 0
+        weights = np.where(is_held, PRIOR / max(PRIOR, int(is_held.sum())), 1.0)
+        labels = labeling.choose(examples.rows.scores[: len(examples)])[0]
+        counts = labeling.counts(labels, weights)
+        self._labelled = (counts + 1 / labeling.classes) / (weights.sum() + 1)
         if examples.is_new_class.any():
             truths = examples.truths[: len(examples)]
-            known = np.minimum(1, scene.labeling.counts(truths[truths >= 0]) / NEW_CLASS)
-            values *= np.where(examples.is_new_class, known, 1)[arrivals]
-        write_ring(self.values, end - count, values)
-        self._earlier.add(scene.labeling.counts(arrivals), count)
+            known = np.minimum(1, labeling.counts(truths[truths >= 0]) / NEW_CLASS)
+            self._known = np.where(examples.is_new_class, known, 1)
+        self._examples = examples.added
+        self._combine()
 
-    def _labelled_mix(self) -> Floats:
-        """The model's labels for the examples. Hold-out rows count only until there is feedback."""
-        examples, labeling = self._scene.examples, self._scene.labeling
-        weights, held = (
-            np.ones(len(examples)),
-            np.flatnonzero(examples.sequences[: len(examples)] < 0),
-        )
-        weights[held] = PRIOR / max(PRIOR, len(held))
-        counts = labeling.counts(
-            labeling.model_labels(examples.rows.scores[: len(weights)]), weights
-        )
-        return (counts + 1 / labeling.classes) / (weights.sum() + 1)
+    def _combine(self) -> None:
+        shares = (self._earlier.total + PRIOR * self._labelled) / (self._earlier.weight + PRIOR)
+        self._shares = np.minimum(shares, self._labelled) if self._examples else shares
+
+
+@kernel
+def bar(logits: Floats, base: Ints, advantages: Floats, end: int, span: int, allowed: int) -> float:
+    """Note how far each arrival's best class leads the model's. Returns what few enough exceed."""
+    for row in range(len(logits)):
+        slot = (end - len(logits) + row) % len(base)
+        advantages[slot] = logits[row].max() - logits[row, base[slot]]
+    leads, count, slot = np.empty(span, np.float32), 0, (end - span) % len(base)
+    for _ in range(span):
+        leads[count] = advantages[slot]
+        count += int(advantages[slot] > 0)
+        slot = slot + 1 if slot + 1 < len(base) else 0
+    return float(np.sort(leads[:count])[count - allowed - 1]) + 1e-3 if count > allowed else 0.0
+
+
+@kernel
+def familiarity(
+    base: Ints, values: Floats, end: int, count: int, span: int, shares: Floats, known: Floats
+) -> None:
+    """For each arrival: how often its label may come in the last `span`, over how often it did."""
+    counts = np.zeros(len(shares))
+    for item in range(end - span, end):
+        counts[base[item % len(base)]] += 1
+    for item in range(end - count, end):
+        label = base[item % len(base)]
+        expected = SURGE * span * shares[label] + SLACK
+        values[item % len(base)] = min(1.0, expected / counts[label]) * known[label]

@@ -93,7 +93,7 @@ class StreamState(Stateful):
         """The final answers for items that are leaving, less any that were erased."""
         (sequences, proposal), ledger = departures, self.monitor.ledger
         ids = self.window.id_run(int(sequences[0]), len(sequences))
-        if (is_erased := read_ring(ledger.erased, sequences)).any():
+        if np.count_nonzero(is_erased := read_ring(ledger.erased, sequences)):
             (rows,) = (~is_erased).nonzero()
             ids, sequences, proposal = (
                 [ids[row] for row in rows],

@@ -10,7 +10,7 @@ from streamcoco.engine.evidence.order import Order
 from streamcoco.engine.evidence.proportions import Proportions
 from streamcoco.engine.evidence.recent import Recent
 from streamcoco.engine.evidence.regression import Regression
-from streamcoco.engine.evidence.scores import Bias, Choice, Model, Pairs, Tempered, Walk
+from streamcoco.engine.evidence.scores import Bias, Model, Pairs, Tempered, Walk
 from streamcoco.engine.evidence.source import Scene, Source
 from streamcoco.engine.evidence.spreading import Spreading
 
@@ -32,7 +32,7 @@ def sources_for(
     if config.proportions is not None:
         sources.append(Proportions(scene, shares))
     if not config.multilabel:
-        sources += [Choice(scene), Bias(scene, model), Linear(scene, [])]
+        sources += [Bias(scene, model), Linear(scene, [])]
     graphs = []
     if "features" in spaces:
         graphs.append(Nearest(scene, smoothness, "features", 0))

@@ -103,7 +103,7 @@ def prior_weights(signals: Signals) -> dict[str, float]:
         return full * ramp(kappa, *GRAPH_KAPPA) if fixed is None else fixed
 
     side_graph = nearest(signals.side_features_radius) if side_kappa is None else SIDE * side
-    weights = dict.fromkeys(("choice", "bias", "confusions", "linear", "spreading"), 0.0)
+    weights = dict.fromkeys(("bias", "confusions", "linear", "spreading"), 0.0)
     weights |= score_weights(signals.linearity, signals.has_pairs) | {
         "proportions": 1.0,
         "centroids": CENTROIDS * centroids,

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from streamcoco.core.arrays import Floats
+from streamcoco.core.compiled import kernel
 from streamcoco.core.rows import below_top
 from streamcoco.core.running import Running
 from streamcoco.engine.evidence.source import Items, Scene, Source
@@ -47,7 +48,8 @@ class Tempered(Source):
         return below_top(scores, factor, -LIMIT)
 
     def support(self, items: Items) -> Floats:
-        return self.temper(self._scores(items))
+        support = items.shared[self.name] = self.temper(self._scores(items))
+        return support
 
 
 class Model(Tempered):
@@ -84,9 +86,10 @@ class Pairs(Tempered):
 
 
 class Bias(Source):
-    """Takes from each class the level that the model gives it on all items alike."""
+    """What brings the model's support to the same mean and spread for every class."""
 
-    STATE = KEPT = ("_sums", "_squares")
+    KEPT = ("_sums", "_squares")
+    STATE = (*KEPT, "_slopes", "_offsets")
     name = "bias"
     spread = 0.5
     needs_tuning = True
@@ -95,36 +98,32 @@ class Bias(Source):
         super().__init__(scene)
         self._model = model
         self._sums, self._squares = Running(BIAS_SPAN), Running(BIAS_SPAN)
+        self._slopes: Floats = np.zeros(scene.labeling.classes, np.float32)
+        self._offsets: Floats = np.zeros(scene.labeling.classes, np.float32)
 
     def tune(self, recent: Items) -> None:
-        scores = _centred(self._model.support(recent))
-        self._sums.add(scores.sum(axis=0, dtype=np.float64), len(recent))
-        self._squares.add(np.square(scores).sum(axis=0, dtype=np.float64), len(recent))
-
-    def support(self, items: Items) -> Floats | None:
-        """What brings the model's support to the same mean and spread for every class."""
-        if not (count := self._sums.weight):
-            return None
-        means = self._sums.mean()
+        ones = np.ones_like(self._slopes)
+        scores = rescale(self._model.support(recent), ones, 0 * ones)
+        self._sums.add(scores.sum(axis=0).astype(np.float64), len(recent))
+        self._squares.add(np.einsum("nc,nc->c", scores, scores).astype(np.float64), len(recent))
+        means, maturity = self._sums.mean(), self._sums.weight / (self._sums.weight + BIAS_ITEMS)
         variances = np.maximum(self._squares.mean() - means**2, 0) + 1e-9
-        maturity = count / (count + BIAS_ITEMS)
-        scales = (variances.mean() / variances) ** (maturity / 2)
-        scales = scales.clip(0.5, 2)
-        scores = _centred(self._model.support(items))
-        return (scores * (scales - 1) - maturity * means * scales).astype(np.float32)
-
-
-def _centred(scores: Floats) -> Floats:
-    return scores - scores.mean(axis=1, keepdims=True)
-
-
-class Choice(Source):
-    """The model's label alone. It can be sound where the sizes of the scores are not."""
-
-    name = "choice"
-    spread = 0.7
-    is_model = is_local = True
+        scales = ((variances.mean() / variances) ** (maturity / 2)).clip(0.5, 2)
+        self._slopes = (scales - 1).astype(np.float32)
+        self._offsets = (-maturity * means * scales).astype(np.float32)
 
     def support(self, items: Items) -> Floats:
-        labeling = self.scene.labeling
-        return labeling.spread(labeling.decide(items.logits)[0])
+        scores = items.shared.get(self._model.name)
+        scores = self._model.support(items) if scores is None else scores
+        return rescale(scores, self._slopes, self._offsets)
+
+
+@kernel
+def rescale(scores: Floats, slopes: Floats, offsets: Floats) -> Floats:
+    """Each row less its mean, times the slopes, plus the offsets."""
+    rescaled = np.empty_like(scores)
+    for row in range(len(scores)):
+        mean = scores[row].sum() / np.float32(scores.shape[1])
+        for column in range(scores.shape[1]):
+            rescaled[row, column] = (scores[row, column] - mean) * slopes[column] + offsets[column]
+    return rescaled

@@ -95,7 +95,7 @@ class Trust(Growing):
         """Keep each source's support for the arrivals, its last `count` rows, until labels come."""
         self.reserve(start + count)
         fill_ring(self._recorded, start, count, 0)
-        write_ring(self._used, start, np.broadcast_to(weights.T, (count, len(weights))))
+        write_ring(self._used, start, weights.T.repeat(count // weights.shape[1], axis=0))
         for source, support in enumerate(supports):
             if support is not None:
                 _quantise(self._recorded, source, start, count, support)
