@@ -171,7 +171,8 @@ class Engine(Stateful):
             self.scene.beliefs[items.slots] = beliefs
 
     def calibrate(self, rows: Rows, truths: Labels) -> None:
-        self.learner.keep_hold_out(rows, truths)
+        if not self.learner.keep_hold_out(rows, truths):
+            return
         if not self.window.end:
             self._fit_spaces()
         self.learner.take_in_hold_out()

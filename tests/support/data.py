@@ -60,3 +60,16 @@ def digits(per_class=5):
     features, truth = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(truth))
     return predicted(features[order] / 16, truth[order], per_class)
+
+
+@cache
+def biased(n=3000, classes=5, d=24, seed=0):
+    """Clear clusters, and a model that knows them only roughly and favours some classes."""
+    random = np.random.default_rng(seed)
+    truth, centres = random.integers(classes, size=n), random.normal(size=(classes, d)) * 0.6
+    features = centres[truth] + random.normal(size=(n, d))
+    guesses = centres + 0.5 * random.normal(size=(classes, d))
+    odds = np.exp(0.25 * features @ guesses.T + np.linspace(0, 1.5, classes))
+    scores = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
+    names = [f"c{column}" for column in range(classes)]
+    return Stream(names, scores, features.astype(np.float32), truth)

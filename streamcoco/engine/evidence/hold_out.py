@@ -17,12 +17,12 @@ from streamcoco.engine.evidence.priors import ramp
 REMOTENESS = (0.2, 0.8)
 # The share of the stream's classes that they must cover, to count at all and to count in full.
 COVERAGE = (0.5, 0.8)
-CAUTION = 1.5  # Times the χ² of pure noise, which a difference in the mix must exceed.
+CLEAR = (1.0, 2.5)  # Times the χ² of pure noise, at which a difference in the mix counts.
 MOVED = 0.08  # The share of the mix that must have moved before the rows are weighed again.
+_RAREST = 0.05  # No class is taken to be rarer than this times its share of the rows.
 _SHORTFALL = 3.0  # A class is covered unless it is this many times rarer there than in the stream.
-ROUGH = 0.7  # Nats by which a class's share may be off, and be left so.
-BOOST = 1.3  # What is beyond that counts this many times.
-_ROUNDS = 100
+SPREAD = 1.0  # How far a class's share may differ from the rows', as a multiple of it.
+ROUGH = 0.2  # Nats by which a class's share may be off, and be left so.
 
 
 class HoldOut(Stateful):
@@ -46,7 +46,7 @@ class HoldOut(Stateful):
         self._covered: Floats = np.zeros(
             classes
         )  # Each class's share, as true label or as the model's.
-        self._answers = np.zeros((0, classes), np.float32)  # The model's mean one for each class.
+        self._answers: Floats = np.zeros((0, classes))  # The model's mean one for each class.
         self._variance: Floats = np.zeros(classes)
         self._seen = Running(8192)
         self._next_check = 0
@@ -88,10 +88,10 @@ class HoldOut(Stateful):
             slots
         )
         if not labeling.multilabel:
-            answers = labeling.probabilities(labeling.logits(scores))
-            self._answers = np.zeros((labeling.classes, labeling.classes), np.float32)
-            np.add.at(self._answers, truths, answers / self._counts[truths, None])
-            self._variance = answers.var(axis=0)
+            (present,) = self._counts.nonzero()
+            answers = labeling.probabilities(labeling.logits(scores))[:, present]
+            marks = (truths == present[:, None]) / self._counts[present, None]
+            self._answers, self._variance = marks @ answers, answers.var(axis=0)
 
     def survey(self, logits: Floats, usual: Floats, end: int) -> None:
         """Take in the model's logits for the items up to `end`, and its usual mix of labels."""
@@ -119,16 +119,14 @@ class HoldOut(Stateful):
 
     def _stream_shares(self) -> Floats:
         """The mix of the rows' classes that would give the model's answers on the stream."""
-        held, seen = self._counts / self._counts.sum(), self._seen.mean()
+        (present,), shares = self._counts.nonzero(), self._counts / self._counts.sum()
+        held = shares[present]
+        gap = self._seen.mean()[present] - held @ self._answers
         noise = self._variance * (1 / self._counts.sum() + 1 / self._seen.weight) + 1e-9
-        chi_square = float((np.square(seen - held @ self._answers) / noise).sum())
-        belief = 1 - CAUTION * (len(held) + 4) / (chi_square + 1e-9)
-        if belief <= 0:
-            return held
-        shares = held
-        for _ in range(_ROUNDS):
-            shares = shares * (self._answers @ (seen / (shares @ self._answers + 1e-12)))
-        # The estimate is rough, so only what is far off is put right.
-        ratios = belief * np.log((shares / shares.sum() + 0.02 * held + 1e-12) / (held + 1e-12))
-        shares = held * np.exp(np.sign(ratios) * np.maximum(np.abs(ratios) - ROUGH, 0) * BOOST)
+        belief = ramp(float((gap**2 / noise).sum()) / (len(held) + 4), *CLEAR)
+        # Bayesian least squares for the change in the shares, which sums to 0.
+        effects = (self._answers - held @ self._answers) * (SPREAD * held)[:, None]
+        steps = effects @ np.linalg.solve(effects.T @ effects + np.diag(noise), gap)
+        ratios = np.log(np.maximum(1 + SPREAD * (steps - held @ steps), _RAREST))
+        shares[present] *= np.exp(belief * (ratios - ratios.clip(-ROUGH, ROUGH)))
         return shares / shares.sum()

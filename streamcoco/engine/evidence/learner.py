@@ -73,8 +73,8 @@ class LabelLearner:
         scene.labels[slots] = np.where(truths >= 0, truths, scene.labels[slots])
         scene.beliefs[slots] = np.where(known, scene.labeling.spread(truths), scene.beliefs[slots])
 
-    def keep_hold_out(self, rows: Rows, truths: Labels) -> None:
-        """Rows that are kept already count once."""
+    def keep_hold_out(self, rows: Rows, truths: Labels) -> bool:
+        """Returns whether any row is new. Those that are kept already count once."""
         examples = self._examples
         if len(truths) > CAPACITY:
             chosen = np.linspace(0, len(truths) - 1, CAPACITY).astype(np.int64)
@@ -82,6 +82,7 @@ class LabelLearner:
         if count := np.count_nonzero(is_new := ~examples.match(rows, truths)):
             fair = np.ones(count, np.bool_)
             examples.add(rows.take(is_new), truths[is_new], np.full(count, HELD_OUT), fair)
+        return bool(count)
 
     def erase(self, sequences: Ints) -> None:
         self._place(self._examples.erase(sequences))

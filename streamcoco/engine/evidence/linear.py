@@ -99,7 +99,7 @@ class Linear(Source):
         self._score_scale = SCORES / max(float(np.quantile(lengths, 0.6)), 1e-6)
         self._scalings = [fit_scaling(part[:: 1 + count // 256], None) for part in features]
         truths = scene.examples.truths[:count].clip(0)
-        return self._inputs(logits, features), truths, scene.example_weights(), self._believed()
+        return self._inputs(logits, features), truths, scene.example_weights(by_cost=False), self._believed()
 
     def _believed(self) -> Believed:
         scene = self.scene
@@ -111,7 +111,8 @@ class Linear(Source):
 
     def _fit(self, inputs: Floats, truths: Ints, weights: Floats, believed: Believed) -> None:
         self._fitted = self.scene.examples.added
-        self._matrix, self._offsets = discriminant(inputs, truths, weights, believed)
+        self._matrix, offsets = discriminant(inputs, truths, weights, believed)
+        self._offsets = offsets + self.scene.costs.tilt
         # Until items arrive, the examples give the scale. It is too high, as they were fitted.
         self._lead = Running(_LEAD_SPAN)
         self._lead.add(self._mean_lead(inputs[-64:] @ self._matrix + self._offsets), 1)
@@ -129,7 +130,7 @@ class Linear(Source):
             rows, kept = order[fold::_FOLDS], weights.copy()
             kept[slots[rows]] = 0
             matrix, offsets = discriminant(inputs, truths, kept, believed)
-            scores[rows] = inputs[slots[rows]] @ matrix + offsets
+            scores[rows] = inputs[slots[rows]] @ matrix + offsets + self.scene.costs.tilt
         lead = self._mean_lead(scores)
         return below_top(scores, LEAD / lead, -DEPTH) if lead > 1e-9 else None
 

@@ -27,7 +27,7 @@ ZERO_SHOT_EXAMPLES = 3.0
 FEW_LABELS = 60
 
 # Each pair gives the values at which a source starts to count, and counts in full.
-NEWS = (0.55, 0.9)  # The radius. The model scores close neighbours alike, so they bring no news.
+NEWS = (0.45, 0.75)  # The radius. The model scores close neighbours alike, so they bring no news.
 GRAPH_KAPPA = (0.1, 0.7)
 GRAPH_BACKING = (0.45, 0.6)
 GRAPH_MEMBERS = (10, 100)  # For a model that is not linear.

@@ -94,7 +94,7 @@ class Scene(Stateful):
             "evenness": self.mix.evenness,
         }
 
-    def example_weights(self) -> Floats:
+    def example_weights(self, by_cost: bool = True) -> Floats:
         """(examples,) from 0 to 1: how far each label is believed to stand for its surroundings."""
         examples = self.examples
         fair = max(self.sample.fairness, CORRECTION)
@@ -102,8 +102,8 @@ class Scene(Stateful):
         if len(held := examples.held_out()):
             weights[held] = self.hold_out.coverage * np.minimum(self.hold_out.weights(), 1)
         truths = examples.truths[: len(examples)]
-        if self.costs.is_stated and not self.labeling.multilabel:
-            weights *= np.minimum(self.costs.learning_weights(truths), 1)
+        if by_cost and self.costs.is_stated and not self.labeling.multilabel:
+            weights *= self.costs.learning_weights(truths)
         return (weights * self.labeling.is_class(truths)).astype(np.float32)
 
     def items(self, sequences: Ints) -> "Items":

@@ -117,7 +117,7 @@ class Trust(Growing):
         """Take in sampled feedback, with the items' support (n, S, C) and the model's scores."""
         weights = self._scene.costs.learning_weights(truths)
         self._compare(support, scores, truths, weights, held_out=False)
-        self.fade(math.exp(-len(truths) / SPAN))
+        self.fade(math.exp(-weights.reshape(len(truths), -1).mean(axis=1).sum() / SPAN))
         self._fit(self._feedback, support, truths, weights)
 
     def learn_hold_out(
