@@ -211,6 +211,7 @@ class Relabeler:
             _warn_of_no_legacy("there are no labelled examples with features of these classes")
         else:
             heir._stream.legacy = legacy
+            heir.reader.columns.update(self.reader.columns)
             heir._stream.monitor.counts["inherited"] = len(legacy["truths"])
         return heir
 

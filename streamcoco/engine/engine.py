@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcoco.config import Config
 from streamcoco.core.archive import Archive, Rows
-from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.compiled import kernel
 from streamcoco.core.cuts import Solution
@@ -24,7 +24,7 @@ from streamcoco.core.space import FIT_ROWS, Space
 from streamcoco.core.state import Stateful, Tree, fill_ring, write_ring
 from streamcoco.core.window import Window
 from streamcoco.engine.evidence import catalog
-from streamcoco.engine.evidence.examples import HELD_OUT, INHERITED, Examples
+from streamcoco.engine.evidence.examples import Examples
 from streamcoco.engine.evidence.graphs import Graph
 from streamcoco.engine.evidence.learner import LabelLearner
 from streamcoco.engine.evidence.source import Items, Scene
@@ -177,23 +177,18 @@ class Engine(Stateful):
             self._fit_spaces()
         self.learner.take_in_hold_out()
 
-    def inherit(
-        self, rows: Rows, truths: Labels, sampled: Bools, is_new_class: Bools, is_same: bool
-    ) -> None:
-        """Take another stream's examples. If the model `is_same`, fair ones are hold-out rows."""
-        self.examples.is_new_class = is_new_class
-        sequences = np.where(sampled & is_same, HELD_OUT, INHERITED)
-        self.examples.add(rows, truths, sequences, sampled | (not is_same))
+    def study_examples(self) -> None:
+        """Examples have been added from outside the stream."""
         if not self.window.end:
             self._fit_spaces()
         self.learner.study_again()
 
-    def erase(self, sequences: Ints) -> None:
+    def erase(self, sequences: Ints, keys: Digests) -> None:
         """Blank all that is kept of these items. They stay only in sums over many items."""
         scene, end = self.scene, self.window.end
         self.archive.erase(kept := sequences[sequences >= end - self.archive.capacity])
         self.trust.erase(kept)
-        self.learner.erase(sequences)
+        self.learner.erase(sequences, keys)
         slots = sequences[sequences >= end - self.window.capacity] % self.window.capacity
         scene.beliefs[slots], scene.known[slots] = 1 / self.labeling.classes, False
         for space in scene.spaces:

@@ -8,10 +8,11 @@ rows. If not, only their features and labels are kept, and new feedback must ear
 import numpy as np
 
 from streamcoco.core.archive import Rows
-from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.labeling import Labeling
 from streamcoco.core.state import Tree
 from streamcoco.engine.engine import Engine
+from streamcoco.engine.evidence.examples import HELD_OUT, INHERITED
 
 TRIAL = 32  # Items on which the two models are compared.
 SAME = 0.15  # How much more of the new scores' variance the old model's map may leave unexplained.
@@ -40,6 +41,7 @@ def bequeath(engine: Engine, columns: Ints) -> Tree | None:
         "logits": labeling.logits(rows.scores[usable])[:, shared],
         "truths": truths[usable],
         "sampled": examples.sampled[: len(examples)][usable],
+        "keys": examples.keys[usable],
         "columns": columns,
         "map": _fit_map(
             seen.features, _levelled(labeling.logits(seen.scores)[:, shared], labeling)
@@ -71,7 +73,19 @@ def inherit(engine: Engine, legacy: Tree, first: Rows) -> None:
     scores = labeling.probabilities(stand_ins) if labeling.takes_probabilities else stand_ins
     fused = np.tile(first.fused.mean(axis=0), (len(scores), 1))
     rows = Rows(scores, fused, old.features, old.side_features)
-    engine.inherit(rows, legacy["truths"], legacy["sampled"], ~is_shared, is_same)
+    sequences = np.where(legacy["sampled"] & is_same, HELD_OUT, INHERITED)
+    sampled = legacy["sampled"] | (not is_same)
+    engine.examples.is_new_class = ~is_shared
+    engine.examples.add(rows, legacy["truths"], sequences, sampled, legacy["keys"])
+    engine.study_examples()
+
+
+def without(legacy: Tree, keys: Digests) -> Tree | None:
+    """The legacy less the examples of these ids."""
+    if not len(kept := np.flatnonzero(~np.isin(legacy["keys"], keys))):
+        return None
+    columns = {name: legacy[name][kept] for name in ("logits", "truths", "sampled", "keys")}
+    return legacy | columns | {"rows": Rows(**legacy["rows"]).take(kept)._asdict()}
 
 
 def _levelled(logits: Floats, labeling: Labeling) -> Floats:

@@ -14,6 +14,7 @@ from streamcoco.core.state import Stateful, Tree, read_ring, write_ring
 from streamcoco.core.window import Window
 from streamcoco.engine import inheritance
 from streamcoco.engine.engine import Departures, Engine
+from streamcoco.engine.evidence.examples import id_keys
 from streamcoco.engine.policy import Decisions, Policy
 from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.quality.monitor import Monitor
@@ -84,7 +85,8 @@ class StreamState(Stateful):
                 answers = self.policy.decide(part.scores, base, proposal, self.holds_back)
             else:
                 answers = recorded.take(span)
-            self.monitor.note_answers(part.digests, answers, proposal.leads)
+            sureness = self.labeling.decide(self.labeling.logits(rows.scores, 1e-30))[1]
+            self.monitor.note_answers(part.digests, answers, (proposal.leads, sureness))
             settled += map(self.settle, departures)
             parts.append(answers)
         return Decisions.join(parts), settled
@@ -129,8 +131,10 @@ class StreamState(Stateful):
 
     def erase(self, ids: Sequence[str]) -> int:
         sequences, end = np.array(self.window.erase(ids), np.int64), self.window.end
-        if self.engine is not None and len(sequences):
-            self.engine.erase(sequences)
+        if self.legacy is not None:
+            self.legacy = inheritance.without(self.legacy, id_keys(ids))
+        if self.engine is not None:
+            self.engine.erase(sequences, id_keys(ids))
             self.monitor.ledger.erase(sequences, end)
             self._scores[sequences[sequences >= end - len(self._scores)] % len(self._scores)] = 0
             self.monitor.counts["forgotten"] += len(sequences)

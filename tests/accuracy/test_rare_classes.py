@@ -143,7 +143,9 @@ def test_a_label_that_the_model_chose_is_the_base_label_and_keeps_its_catches():
     np.testing.assert_allclose(first.probabilities[:, 1], scores[:3000], rtol=1e-5)
     relabeler.feedback(first.ids, np.array(CLASSES)[truth[:3000].astype(int)])
     later = relabeler.push(scores[3000:], features=features[3000:], base_labels=chosen[3000:])
-    caught, base = (np.array(each)[truth[3000:]] == "fraud" for each in (later.labels, chosen[3000:]))
+    caught, base = (
+        np.array(each)[truth[3000:]] == "fraud" for each in (later.labels, chosen[3000:])
+    )
     assert caught.sum() >= 0.9 * base.sum()
 
 

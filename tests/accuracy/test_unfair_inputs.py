@@ -95,7 +95,10 @@ def test_hold_out_rows_with_equal_classes_on_a_skewed_stream(shares, seed):
 def test_stated_proportions_while_the_mix_drifts(lead):
     mixes = [[0.3, 0.7], [0.7, 0.3], [0.35, 0.65], [0.65, 0.35]]
     phases = [exact(600, [0.5, 0.5], mix, seed, lead) for seed, mix in enumerate(mixes)]
-    columns = (np.concatenate([getattr(each, name) for each in phases]) for name in ("scores", "features", "truth"))
+    columns = (
+        np.concatenate([getattr(each, name) for each in phases])
+        for name in ("scores", "features", "truth")
+    )
     assert gain(Stream(["c0", "c1"], *columns), proportions={"c0": 1, "c1": 1}) > -0.01
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from streamcoco import FeedbackResult, Relabeler
 from streamcoco.engine.quality.accuracy import ROLLING_SAMPLES
-from streamcoco.engine.quality.interval import gain_interval
+from streamcoco.engine.quality.interval import gain_interval, running_interval
 from tests.support.data import blobs, digits
 from tests.support.streams import ids, push, relabeler_for
 
@@ -36,7 +36,8 @@ def test_stats_equal_a_recount_of_the_answers_given_on_arrival():
     accuracy = stats.accuracy
     assert (accuracy.base, accuracy.streamcoco) == pytest.approx((base.mean(), served.mean()))
     assert accuracy.gain == pytest.approx(served.mean() - base.mean())
-    assert (accuracy.gain_low, accuracy.gain_high) == gain_interval(stats.fixed, stats.broken, 350)
+    sums = stats.fixed - stats.broken, stats.fixed + stats.broken
+    assert (accuracy.gain_low, accuracy.gain_high) == running_interval(*sums, 350, 1)
     assert sum(stats.shares) == pytest.approx(1)
     assert len(stats.multipliers) == 10
     assert stats.trust["model"] > 0
@@ -128,7 +129,7 @@ def test_rolling_accuracy_covers_the_latest_samples_only():
 
 @pytest.mark.parametrize("kind", ["sample", "correction"])
 def test_feedback_five_windows_late_is_learned_from(kind):
-    stream = blobs()
+    stream = digits()
     taught, untaught = (relabeler_for(stream, window=100) for _ in range(2))
     for relabeler in (taught, untaught):
         result = push(relabeler, stream, 0, 800)
@@ -154,7 +155,7 @@ def test_hold_out_rows_teach_but_are_neither_items_nor_samples():
 
 def test_the_guard_trips_when_changes_break_and_lifts_when_they_fix():
     stream = digits()
-    relabeler = relabeler_for(stream, window=500)
+    relabeler = relabeler_for(stream, window=500, zero_shot=True)
     result = push(relabeler, stream, 0, 1200)
     changed = np.flatnonzero(result.changed)
     items, base, own = (np.array(each) for each in (result.ids, result.base_labels, result.labels))
@@ -221,3 +222,13 @@ def test_labels_that_name_no_class_are_reported():
     outcome = relabeler.feedback(made_up, iter(["Card Lost", "refund", "Card Lost"]))
     assert outcome.unknown_classes == ("Card Lost",)
     assert relabeler.stats().unknown_class_labels == 2
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_prompt_labels_for_most_items_are_a_fair_sample(step):
+    stream = digits()
+    relabeler = relabeler_for(stream)
+    for start in range(0, 1000, 50):
+        result = push(relabeler, stream, start, start + 50)
+        relabeler.feedback(result.ids[::step], stream[start : start + 50 : step].labels)
+    assert relabeler.stats().feedback == 1000 // step

@@ -42,7 +42,9 @@ def taught(stream, count=1500):
 
 
 def gain(relabeler, stream):
-    labels = [push(relabeler, stream, start, start + 100).labels for start in range(1500, 2000, 100)]
+    labels = [
+        push(relabeler, stream, start, start + 100).labels for start in range(1500, 2000, 100)
+    ]
     after = stream[1500:2000]
     return np.equal(np.concatenate(labels), after.labels).mean() - after.base_accuracy
 
@@ -62,7 +64,9 @@ def test_after_a_class_is_added_the_successor_keeps_the_gain():
 def test_a_retrained_model_starts_no_worse_than_afresh():
     stream = biased(3000)
     random = np.random.default_rng(0)
-    odds = np.exp(5 * np.eye(len(stream.classes))[stream.truth] + random.normal(size=stream.scores.shape))
+    odds = np.exp(
+        5 * np.eye(len(stream.classes))[stream.truth] + random.normal(size=stream.scores.shape)
+    )
     better = replace(stream, scores=odds / odds.sum(axis=1, keepdims=True))
     heir = taught(stream).successor(stream.classes)
     assert gain(heir, better) >= gain(relabeler_for(better), better) - 0.002
@@ -92,7 +96,9 @@ def test_hold_out_rows_that_are_sent_twice_count_once():
     stream = blobs()
     once, twice = relabeler_for(stream), relabeler_for(stream)
     for relabeler in (once, twice, twice):
-        relabeler.calibrate(stream.scores[:200], stream[:200].labels, features=stream.features[:200])
+        relabeler.calibrate(
+            stream.scores[:200], stream[:200].labels, features=stream.features[:200]
+        )
     assert_same(*(push(relabeler, stream, 200, 500) for relabeler in (once, twice)))
 
 
@@ -124,3 +130,17 @@ def test_an_item_that_an_llm_did_not_answer_has_no_base_label():
     assert result.base_labels == relabeler.flush().base_labels == ["no", None]
     relabeler.feedback(result.ids, ["no", "yes"])
     assert relabeler.stats().base_correct == 1
+
+
+def test_an_example_is_forgotten_past_the_horizon_and_in_a_successor():
+    stream = blobs()
+    relabeler = relabeler_for(stream, window=50, horizon=100)
+    relabeler.feedback(push(relabeler, stream, 0, 50).ids, stream[:50].labels)
+    push(relabeler, stream, 50, 600)
+    waiting, started = (relabeler.successor(stream.classes) for _ in range(2))
+    push(started, stream, 600, 700)
+    for each in (relabeler, waiting, started):
+        assert stream.features[7].tobytes() in each.to_bytes()
+        each.forget(["item 7"])
+        assert stream.features[7].tobytes() not in each.to_bytes()
+        assert np.isfinite(push(each, stream, 700, 800).probabilities).all()

@@ -50,13 +50,18 @@ def test_figures_from_chosen_labels_are_unbiased(returned, at_random):
     stream = biased(3000)
     answered = relabeler_for(stream, zero_shot=True, window=3000)
     result = push(answered, stream, 0, 3000)
-    gain, saved = np.equal(result.labels, stream.labels).mean() - stream.base_accuracy, answered.to_bytes()
+    gain, saved = (
+        np.equal(result.labels, stream.labels).mean() - stream.base_accuracy,
+        answered.to_bytes(),
+    )
     found = []
     for seed in range(24):
         relabeler, random = Relabeler.from_bytes(saved), np.random.default_rng(seed)
         monitor = relabeler._stream.monitor
         monitor.counts["reviewed"] = seed  # Another draw.
-        asked = [int(each.split()[1]) for each in relabeler.review(200).ids if random.random() < returned]
+        asked = [
+            int(each.split()[1]) for each in relabeler.review(200).ids if random.random() < returned
+        ]
         rows = np.union1d(asked, np.flatnonzero(random.random(3000) < at_random)).astype(int)
         monitor.note_feedback(rows, stream.truth[rows], True, 1.0)
         stats = relabeler.stats()

@@ -1,11 +1,13 @@
 """The labelled rows that the engine has been given: hold-out rows, and items with feedback."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
+import xxhash
 
 from streamcoco.core.archive import Archive, Rows
-from streamcoco.core.arrays import Bools, Ints
+from streamcoco.core.arrays import Bools, Digests, Ints
 from streamcoco.core.labeling import Labeling, Labels
 from streamcoco.core.state import Growing, Tree, write_ring
 
@@ -18,7 +20,7 @@ class Examples(Growing):
     """The latest `CAPACITY` labelled rows. They are facts, and every later version reads them."""
 
     STATE = ("added", "rows", "is_new_class")
-    RINGS = ("truths", "sequences", "sampled")
+    RINGS = ("truths", "sequences", "sampled", "keys")
     capacity = CAPACITY
 
     def __init__(self, like: Rows, labeling: Labeling) -> None:
@@ -28,11 +30,14 @@ class Examples(Growing):
         self.truths = labeling.blank_truths(1)
         self.sequences = np.zeros(1, np.int64)
         self.sampled = np.zeros(1, np.bool_)  # False for a correction.
+        self.keys = np.zeros(1, np.uint64)  # An example outlives its id, and `forget` must find it.
 
     def __len__(self) -> int:
         return min(self.added, CAPACITY)
 
-    def add(self, rows: Rows, truths: Labels, sequences: Ints, sampled: Bools) -> Ints:
+    def add(
+        self, rows: Rows, truths: Labels, sequences: Ints, sampled: Bools, keys: Digests
+    ) -> Ints:
         """Keep up to `CAPACITY` rows in place of the oldest. Returns their slots."""
         start = self.added
         self.added += len(truths)
@@ -41,23 +46,27 @@ class Examples(Growing):
         write_ring(self.truths, start, truths)
         write_ring(self.sequences, start, sequences)
         write_ring(self.sampled, start, sampled)
+        write_ring(self.keys, start, keys)
         return np.arange(start, self.added) % CAPACITY
 
     def match(self, rows: Rows, truths: Labels) -> Bools:
         """Which of these are hold-out rows already. Each one that is kept answers for one row."""
         held = self.held_out()
-        kept = Counter(_keys(self.rows.read(held), self.truths[held]))
+        kept = Counter(_contents(self.rows.read(held), self.truths[held]))
         is_kept = np.zeros(len(truths), np.bool_)
-        for row, key in enumerate(_keys(rows, truths) if kept else ()):
+        for row, key in enumerate(_contents(rows, truths) if kept else ()):
             is_kept[row] = kept[key] > 0
             kept[key] -= 1
         return is_kept
 
-    def erase(self, sequences: Ints) -> Ints:
+    def erase(self, sequences: Ints, keys: Digests) -> Ints:
         """Blank these items' examples. Returns their slots."""
-        slots = np.flatnonzero(np.isin(self.sequences[: len(self)], sequences))
+        slots = np.flatnonzero(
+            (np.isin(self.sequences, sequences) | np.isin(self.keys, keys))[: len(self)]
+        )
         self.rows.erase(slots)
-        self.truths[slots] = -1
+        self.truths[slots], self.keys[slots] = -1, 0
+        self.sequences[slots] = INHERITED
         return slots
 
     def held_out(self) -> Ints:
@@ -80,5 +89,9 @@ class Examples(Growing):
         return super().nbytes(self.added)
 
 
-def _keys(rows: Rows, truths: Labels) -> list[bytes]:
+def id_keys(ids: Iterable[str]) -> Digests:
+    return np.array([xxhash.xxh3_64_intdigest(item_id.encode()) for item_id in ids], np.uint64)
+
+
+def _contents(rows: Rows, truths: Labels) -> list[bytes]:
     return [row.tobytes() for row in np.column_stack([*rows, truths]).astype(np.float32)]

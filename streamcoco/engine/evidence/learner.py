@@ -3,10 +3,10 @@
 import numpy as np
 
 from streamcoco.core.archive import Rows
-from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.core.arrays import Bools, Digests, Floats, Ints
 from streamcoco.core.labeling import Labels
 from streamcoco.engine.evidence.example_index import ExampleIndex
-from streamcoco.engine.evidence.examples import CAPACITY, HELD_OUT
+from streamcoco.engine.evidence.examples import CAPACITY, HELD_OUT, id_keys
 from streamcoco.engine.evidence.priors import ramp
 from streamcoco.engine.evidence.source import Scene, Source
 from streamcoco.engine.evidence.trust import Trust
@@ -52,7 +52,8 @@ class LabelLearner:
             errors *= (truths >= 0).reshape(len(truths), -1)
             scene.sample.add(errors[is_fair], weights[is_fair], fairness * (1 - staleness))
             scene.hold_out.compare(scene.sample.errors, scene.sample.labels * scene.independence)
-        self._place(examples.add(rows, truths, sequences, is_fair))
+        keys = id_keys(map(scene.window.id_of, sequences.tolist()))
+        self._place(examples.add(rows, truths, sequences, is_fair, keys))
         # Which items were asked about depends only on their support, so this fit needs no weights.
         if (is_fair := is_fair & (sequences >= self._trust.recorded_from)).any():
             support = self._trust.recall(sequences[is_fair])
@@ -80,12 +81,12 @@ class LabelLearner:
             chosen = np.linspace(0, len(truths) - 1, CAPACITY).astype(np.int64)
             rows, truths = rows.take(chosen), truths[chosen]
         if count := np.count_nonzero(is_new := ~examples.match(rows, truths)):
-            fair = np.ones(count, np.bool_)
-            examples.add(rows.take(is_new), truths[is_new], np.full(count, HELD_OUT), fair)
+            fair, keys = np.ones(count, np.bool_), np.zeros(count, np.uint64)
+            examples.add(rows.take(is_new), truths[is_new], np.full(count, HELD_OUT), fair, keys)
         return bool(count)
 
-    def erase(self, sequences: Ints) -> None:
-        self._place(self._examples.erase(sequences))
+    def erase(self, sequences: Ints, keys: Digests) -> None:
+        self._place(self._examples.erase(sequences, keys))
 
     def take_in_hold_out(self) -> None:
         """The hold-out rows have changed."""

@@ -99,7 +99,12 @@ class Linear(Source):
         self._score_scale = SCORES / max(float(np.quantile(lengths, 0.6)), 1e-6)
         self._scalings = [fit_scaling(part[:: 1 + count // 256], None) for part in features]
         truths = scene.examples.truths[:count].clip(0)
-        return self._inputs(logits, features), truths, scene.example_weights(by_cost=False), self._believed()
+        return (
+            self._inputs(logits, features),
+            truths,
+            scene.example_weights(by_cost=False),
+            self._believed(),
+        )
 
     def _believed(self) -> Believed:
         scene = self.scene

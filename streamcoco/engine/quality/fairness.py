@@ -1,7 +1,7 @@
 """Whether the feedback that is sent as a sample is a fair one.
 
 Three things give an unfair one away: nearly all of its answers were wrong, the model's labels for
-it are another mix than for the items around it, or the answers were less sure than those.
+it are another mix than for the items around it, or the model was less sure of it.
 """
 
 import math

@@ -16,11 +16,13 @@ UNLABELLED, CORRECTED, SAMPLED = 0, 1, 2
 _BYSTANDERS = np.array([-211, -97, -43, -18, 18, 43, 97, 211])  # Offsets from a labelled item.
 _CLEARED = ("fell_back", "status", "asked", "erased", "chances", "weights")
 
+Leads = tuple[Floats, Floats]  # The engine's, and the model's.
+
 
 class Ledger(Growing):
     RINGS = (
         *("digests", "base", "proposed", "served", "confidence", "probabilities", "leads"),
-        *("truths", "steps", *_CLEARED),
+        *("sureness", "truths", "steps", *_CLEARED),
     )
 
     def __init__(self, policy: Policy, capacity: int, minimum: int) -> None:
@@ -31,7 +33,8 @@ class Ledger(Growing):
         self.digests = np.zeros(1, np.uint64)
         self.base, self.proposed, self.served = (labeling.blank(1) for _ in range(3))
         self.truths = labeling.blank_truths(1)
-        self.confidence, self.leads = np.zeros(1, np.float32), np.zeros(1, np.float32)
+        # The served label's probability, and by how many nats the engine's and the model's led.
+        self.confidence, self.leads, self.sureness = (np.zeros(1, np.float32) for _ in range(3))
         self.fell_back, self.asked, self.erased = (np.zeros(1, np.bool_) for _ in range(3))
         self.status = np.zeros(1, np.int8)
         # Review's chance of picking the item, and what `Samples` has of a sample.
@@ -42,7 +45,7 @@ class Ledger(Growing):
     def capacity_of(self, ring: str) -> int:
         return self._detailed if ring == "probabilities" else self.capacity
 
-    def write(self, start: int, digests: Digests, answers: Decisions, leads: Floats) -> None:
+    def write(self, start: int, digests: Digests, answers: Decisions, leads: Leads) -> None:
         self.reserve(start + len(digests))
         write_ring(self.digests, start, digests)
         write_ring(self.base, start, answers.base)
@@ -51,7 +54,8 @@ class Ledger(Growing):
         write_ring(self.probabilities, start, answers.probabilities)
         confidence = self._policy.confidence(answers.probabilities, answers.served)
         write_ring(self.confidence, start, confidence)
-        write_ring(self.leads, start, leads)
+        write_ring(self.leads, start, leads[0])
+        write_ring(self.sureness, start, leads[1])
         if start + len(digests) > self.capacity:  # New rows are zero already.
             for name in _CLEARED:
                 fill_ring(getattr(self, name), start, len(digests), 0)
@@ -101,13 +105,15 @@ class Ledger(Growing):
     def compare(self, sequences: Ints, end: int) -> tuple[Bools, Floats, Floats]:
         """Labelled items beside the items around them, as `Fairness.add` takes them."""
         labeling, slots = self._labeling, sequences % self.capacity
-        # Offsets past either end wrap around.
-        around = end - 1 - (end - 1 - sequences - _BYSTANDERS[:, None]) % min(end, self.capacity)
-        around %= self.capacity
-        marks = labeling.spread(self.base[slots])
-        for others in around:
-            marks -= labeling.spread(self.base[others]) / len(around)
-        ranks = np.sign(self.confidence[slots] - self.confidence[around]).mean(axis=0)
+        around, oldest = sequences + _BYSTANDERS[:, None], max(0, end - self.capacity)
+        around = np.where((around < oldest) | (around >= end), 2 * sequences - around, around)
+        around = around.clip(oldest, end - 1) % self.capacity
+        # Only items that were passed over can show how the labelled ones were picked.
+        passed_over = (self.status[around] == UNLABELLED) / len(around)
+        marks = labeling.spread(self.base[slots]) * passed_over.sum(axis=0)[:, None]
+        for others, weights in zip(around, passed_over, strict=True):
+            marks -= labeling.spread(self.base[others]) * weights[:, None]
+        ranks = (np.sign(self.sureness[slots] - self.sureness[around]) * passed_over).sum(axis=0)
         return labeling.is_right(self.served[slots], self.truths[slots]), marks, ranks
 
     def score(self, sequences: Ints) -> Samples:

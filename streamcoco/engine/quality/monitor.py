@@ -16,7 +16,7 @@ from streamcoco.engine.quality import fairness, review
 from streamcoco.engine.quality.accuracy import Tally
 from streamcoco.engine.quality.drift import Drift
 from streamcoco.engine.quality.guard import Guard
-from streamcoco.engine.quality.ledger import CORRECTED, SAMPLED, UNLABELLED, Ledger
+from streamcoco.engine.quality.ledger import CORRECTED, SAMPLED, UNLABELLED, Leads, Ledger
 
 REVIEW_REACH = 4  # Review picks from the latest quarter of the horizon, so labels can take a while.
 _CHOICE = 4  # It keeps to items that it has not drawn from, if there are this many for each pick.
@@ -58,7 +58,7 @@ class Monitor(Stateful):
             is_sample = self.ledger.status[sequences % self.ledger.capacity] == SAMPLED
             self.tally.details = self.ledger.score(sequences[is_sample]).by_class
 
-    def note_answers(self, digests: Digests, answers: Decisions, leads: Floats) -> None:
+    def note_answers(self, digests: Digests, answers: Decisions, leads: Leads) -> None:
         """Record the answers for the window's newest items."""
         count, same = len(digests), self._labeling.same
         self.ledger.write(self._window.end - count, digests, answers, leads)
@@ -83,6 +83,7 @@ class Monitor(Stateful):
         with self._recounting(sequences[is_counted & is_news]):
             ledger.truths[slots] = truths
 
+        ledger.status[slots[~is_counted]] = CORRECTED
         # A sample also counts after a correction: leaving those out would hide errors.
         is_sample, withdrawn = ~is_counted & sampled, sequences[:0]
         is_unasked = is_sample & ~ledger.asked[slots]
@@ -92,7 +93,6 @@ class Monitor(Stateful):
             is_sample &= ~is_unasked
             self.counts["unfair_feedback"] += int(np.count_nonzero(is_unasked & is_new))
         self.counts["corrections"] += int(np.count_nonzero(is_new & ~is_sample))
-        ledger.status[slots[~is_counted]] = CORRECTED
         drifted = self._count(sequences[is_sample], worth)
 
         if not self._labeling.multilabel:
