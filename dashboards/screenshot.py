@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from dashboards.browser import chromium
 
 PICTURE = Path(__file__).parents[1] / "docs" / "dashboard.png"
-_LATE_IN_THE_FIRST_ROUND = re.compile(r"1,[67]\d\d")  # Items.
+_LATE_IN_THE_REAL_IMAGES = re.compile(r"1,[67]\d\d")  # Items.
 
 
 def capture(url: str) -> bytes:
@@ -22,7 +22,7 @@ def capture(url: str) -> bytes:
         )
         page.goto(url)
         items = page.locator("#tiles .value").first
-        expect(items).to_have_text(_LATE_IN_THE_FIRST_ROUND, timeout=180_000)
+        expect(items).to_have_text(_LATE_IN_THE_REAL_IMAGES, timeout=180_000)
         return page.screenshot(full_page=True)
 
 

@@ -113,8 +113,8 @@ def _watch(client: Client, digits: Digits, url: str, console: Console) -> None:
         f"\n[bold]Live page:[/] {url}/dashboard\n"
         f"The same images in a new stream, with true labels for the {_REVIEW_COUNT} in "
         f"{_REVIEW_EVERY} that review asks about.\nThe first {_HEAD_START:,} went at full speed, "
-        f"and the rest go at {_WATCH_ITEMS_PER_SECOND} a second. Generated images follow,\n"
-        "so that the engine never meets an image twice. Press Ctrl-C to stop."
+        f"and the rest go at {_WATCH_ITEMS_PER_SECOND} a second. Then come generated images,\n"
+        "which are easier, so that the engine never meets an image twice. Press Ctrl-C to stop."
     )
 
     def stream(name: str, predictions: Predictions, tally: Tally) -> None:

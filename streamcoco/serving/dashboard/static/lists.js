@@ -36,7 +36,10 @@ function showClasses(view, search) {
   const some = view.class_count > classes.length ? `${classes.length} of ${count(view.class_count)}; ` : "";
   const sources = `model alone → ${view.shadow ? "if changes were served" : "as served"}`;
   fill("classes-note", classes.length ? some + sources : `none has "${search}" in its name`);
-  const f1 = ["Micro-F1 ", ...beforeAndAfter(view.micro_f1, view), ", macro-F1 ", ...beforeAndAfter(view.macro_f1, view), ". On all samples."];
+  const basis = view.reviewed
+    ? "Estimates from reviewed labels are rough until a class has a few hundred."
+    : "On all samples.";
+  const f1 = ["Micro-F1 ", ...beforeAndAfter(view.micro_f1, view), ", macro-F1 ", ...beforeAndAfter(view.macro_f1, view), `. ${basis}`];
   fill("f1", ...(view.feedback ? f1 : ["These figures need sampled labels."]));
 }
 
