@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from streamcoco.core.arrays import Bools, Floats
 
-ClassName = str | int
+ClassName = str | int | bool
 # A list in multi-label mode. None is the model's label for an item that it did not answer.
 Label = ClassName | list[ClassName] | None
 

@@ -39,6 +39,7 @@ ENOUGH_EXAMPLES = 200  # With this many, true labels alone set the features' met
 REVIEW = 32  # Statistics are updated once this many items have arrived.
 _CERTAIN = 100.0  # Nats for a label that feedback gave.
 _SETTLE_ROWS = 4096
+_INDEX = "atlas"  # The example index's key in every format.
 
 
 class Departures(NamedTuple):
@@ -219,7 +220,7 @@ class Engine(Stateful):
         for source in self.sources:
             theirs = parts.get(source.name, {})
             source.restore({key: theirs[key] for key in source.KEPT if key in theirs}, end)
-        names = [name for name in parts if name != "atlas" and not name.startswith("space ")]
+        names = [name for name in parts if name != _INDEX and not name.startswith("space ")]
         self.trust.carry_over(saved["trust"], names)
 
     def note_drift(self) -> None:
@@ -353,7 +354,7 @@ class Engine(Stateful):
 
     def _parts(self) -> dict[str, Stateful]:
         spaces = {f"space {index}": space for index, space in enumerate(self.scene.spaces)}
-        example_index = {"atlas": self._example_index} if self._example_index else {}
+        example_index = {_INDEX: self._example_index} if self._example_index else {}
         return {**spaces, **example_index, **{source.name: source for source in self.sources}}
 
     def export(self, items: int) -> Tree:

@@ -63,8 +63,8 @@ class Counts(NamedTuple):
     def interval(self, largest: float) -> tuple[float, float]:
         """The 95% interval of saving / stakes for one look, where an error costs at most `largest`.
 
-        This is the engine's `gain_interval` for errors of any cost: Wald's interval for a ratio,
-        with one dearest error added to those fixed, and one to those broken.
+        This is Wald's interval for a ratio, with one dearest error added to those fixed and one to
+        those broken (Bonett and Price), which keeps its coverage when there are few changes.
         """
         stakes, added = self.stakes + 2 * largest, 2 * largest**2
         gain = self.saving / stakes

@@ -5,7 +5,7 @@ import pytest
 
 from streamcoco import FeedbackResult, Relabeler
 from streamcoco.engine.quality.accuracy import ROLLING_SAMPLES
-from streamcoco.engine.quality.interval import gain_interval, running_interval
+from streamcoco.engine.quality.interval import running_interval
 from tests.support.data import blobs, digits
 from tests.support.streams import ids, push, relabeler_for
 
@@ -41,14 +41,6 @@ def test_stats_equal_a_recount_of_the_answers_given_on_arrival():
     assert sum(stats.shares) == pytest.approx(1)
     assert len(stats.multipliers) == 10
     assert stats.trust["model"] > 0
-
-
-@pytest.mark.parametrize(("fixed", "broken"), [(0.0, 0.01), (0.02, 0.02), (0.15, 0.05)])
-def test_the_interval_of_the_gain_covers_the_truth(fixed, broken):
-    draws = np.random.default_rng(0).multinomial(200, [fixed, broken, 1 - fixed - broken], 2000)
-    low, high = np.transpose([gain_interval(up, down, 200) for up, down, _ in draws])
-    assert np.mean((low <= fixed - broken) & (fixed - broken <= high)) > 0.93
-    assert np.mean(high - low) < 0.15
 
 
 @pytest.fixture

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from streamcoco.core.neighbors import NeighborGraph
-from streamcoco.engine.evidence import graphs, order, recent
+from streamcoco.engine import safeguards
+from streamcoco.engine.evidence import graphs, linear, order, recent, scores, spreading
 
 pytestmark = pytest.mark.parametrize("seed", range(5))
 
@@ -79,3 +82,67 @@ def test_edges_fade_with_the_ratio_of_their_classes_shares(seed):
     kept = [column[expected > 0] for column in (heads, tails, expected)]
     found = graphs._spare_the_rare(heads, tails, weights, base, shares, *graphs.BALANCE)
     np.testing.assert_allclose(found, kept)
+
+
+def test_spreading_gathers_a_weighted_mean_of_what_neighbours_pass_on(seed):
+    random, capacity, k, restart = np.random.default_rng(seed), 30, 4, 0.2
+    graph = NeighborGraph(capacity, 3, k, first=int(random.integers(100)))
+    graph.add(random.normal(size=(capacity, 3)).astype(np.float32))
+    beliefs, reached = random.dirichlet(np.ones(3), (2, capacity)).astype(np.float32)
+    reached[::4], known = 0, random.random((capacity, 1)) < 0.2
+    passed = np.where(known | (reached == 0), beliefs, restart * beliefs + (1 - restart) * reached)
+    sequences = np.arange(graph.end - capacity, graph.end)
+    neighbors, distances = graph.neighbors(sequences)
+    twin = float(np.median(distances[:, 0])) * 1.001
+    heard = np.einsum("nk,nkc->nc", (distances > twin) / (np.arange(k) + 4), passed[neighbors % 30])
+    heard = np.where(heard.any(axis=1, keepdims=True), heard, beliefs[sequences % capacity])
+    slots = sequences % capacity
+    found = spreading.gather(slots, graph.nearest, twin, beliefs, reached, known, restart)
+    np.testing.assert_allclose(found, heard / heard.sum(axis=1, keepdims=True), atol=1e-5)
+
+
+def test_the_ceiling_lets_just_the_allowed_changes_through(seed):
+    random, capacity, span, end = np.random.default_rng(seed), 50, 40, 70 + seed
+    logits, base = random.normal(size=(span, 3)).astype(np.float32), random.integers(3, size=50)
+    own = np.eye(3)[base[np.arange(end - span, end) % capacity]]
+    wanted = np.count_nonzero(logits.argmax(axis=1) != own.argmax(axis=1))
+    for allowed in (2, 10, span):
+        bonus = safeguards.bar(logits, base, np.zeros(capacity, np.float32), end, span, allowed)
+        changes = np.count_nonzero((logits + bonus * own).argmax(axis=1) != own.argmax(axis=1))
+        assert changes == min(allowed, wanted)
+
+
+def test_familiarity_is_the_allowed_count_of_a_label_over_its_count(seed):
+    random, capacity, span, count, end = np.random.default_rng(seed), 50, 40, 15, 70 + seed
+    base, values = random.integers(3, size=capacity), np.zeros(capacity, np.float32)
+    shares, known = np.array([0.01, 0.09, 0.9]), np.array([1, 1, 0.5])
+    safeguards.familiarity(base, values, end, count, span, shares, known)
+    slots = np.arange(end - span, end) % capacity
+    allowed = safeguards.SURGE * span * shares + safeguards.SLACK
+    by_label = np.minimum(1, allowed / np.bincount(base[slots])) * known
+    np.testing.assert_allclose(values[slots[-count:]], by_label[base[slots[-count:]]], rtol=1e-6)
+
+
+def test_rescaled_scores(seed):
+    given, (slopes, offsets) = np.split(np.random.default_rng(seed).normal(size=(9, 4)), [7])
+    found = scores.rescale(*(each.astype(np.float32) for each in (given, slopes, offsets)))
+    expected = (given - given.mean(axis=1, keepdims=True)) * slopes + offsets
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_the_ridge_solution_for_narrow_and_wide_rows(seed, width):
+    random = np.random.default_rng(seed)
+    rows, targets = random.normal(size=(20, width)), random.normal(size=(width, 4))
+    expected = np.linalg.solve(rows.T @ rows + 0.3 * np.eye(width), targets)
+    np.testing.assert_allclose(linear._solve_ridge(rows, 0.3, targets), expected, atol=1e-8)
+
+
+def test_with_many_labels_the_linear_source_is_discriminant_analysis(seed):
+    random = np.random.default_rng(seed)
+    truths = random.choice(3, 3000, p=[0.6, 0.3, 0.1])
+    inputs = (np.eye(3, 5)[truths] + random.normal(size=(3000, 5))).astype(np.float32)
+    no_beliefs = np.zeros((3, 5), np.float32), np.zeros(3, np.float32)
+    matrix, offsets = linear.discriminant(inputs, truths, np.ones(3000, np.float32), no_beliefs)
+    expected = LinearDiscriminantAnalysis().fit(inputs, truths).predict_proba(inputs)
+    np.testing.assert_allclose(softmax(inputs @ matrix + offsets, axis=1), expected, atol=0.02)

@@ -25,9 +25,20 @@ def test_no_item_is_asked_about_twice_or_once_it_has_a_label():
     first = relabeler.review(20)
     relabeler = Relabeler.from_bytes(relabeler.to_bytes())
     rest = relabeler.review(1000)
+    assert len(first) == 20
     assert sorted(first.ids + rest.ids) == sorted(result.ids[60:])
     assert first.labels == [result.labels[result.ids.index(each)] for each in first.ids]
     assert (relabeler.review(1).ids, relabeler.stats().reviewed) == ([], 240)
+
+
+def test_corrected_items_do_not_use_up_the_count():
+    stream = blobs(300)
+    relabeler = relabeler_for(stream)
+    result = push(relabeler, stream, 0, 300)
+    relabeler.feedback(result.ids[:250], stream[:250].labels, kind="correction")
+    asked = relabeler.review(10).ids
+    assert len(set(asked) & set(result.ids[250:])) == 10
+    assert relabeler.stats().feedback > 0
 
 
 @pytest.mark.parametrize("count", [-1, 1.5, "3", True, 10**6])
@@ -37,8 +48,9 @@ def test_a_count_that_is_no_whole_number_is_refused(count):
 
 
 def test_each_row_is_picked_as_often_as_its_recorded_chance():
-    worths, is_open = np.random.default_rng(0).exponential(size=40) ** 3, np.arange(40) >= 5
-    draws = [review.draw(worths, is_open, 8, [seed]) for seed in range(3000)]
+    random = np.random.default_rng(0)
+    worths, is_open = random.exponential(size=40) ** 3, np.arange(40) >= 5
+    draws = [review.draw(worths, is_open, 8, random) for _ in range(3000)]
     assert {len(rows) for rows, _ in draws} == {8}
     picked = np.bincount(np.concatenate([rows for rows, _ in draws]), minlength=40) / 3000
     np.testing.assert_allclose(picked, draws[0][1] * is_open, atol=0.03)
@@ -55,7 +67,7 @@ def test_figures_from_chosen_labels_are_unbiased(returned, at_random):
         answered.to_bytes(),
     )
     found = []
-    for seed in range(24):
+    for seed in range(48):
         relabeler, random = Relabeler.from_bytes(saved), np.random.default_rng(seed)
         monitor = relabeler._stream.monitor
         monitor.counts["reviewed"] = seed  # Another draw.

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 
 from streamcoco import Relabeler
-from streamcoco.engine.quality.interval import gain_interval
 from streamcoco.evaluation.counts import Counts
 from streamcoco.evaluation.figures import Figures, judge
 from streamcoco.evaluation.tally import Timeline
@@ -53,7 +52,10 @@ def test_figures_equal_a_count_of_the_engines_answers(figures, kind):
     assert (result["base_accuracy"], result["accuracy"]) == (was_right.mean(), right.mean())
     assert (result["fixed"], result["broken"]) == (sum(right > was_right), sum(right < was_right))
     assert 0 < result["gain_low"] < result["gain"] < result["gain_high"]
-    interval = gain_interval(result["fixed"], result["broken"], len(TRUTH))
+    # Bonett and Price's interval for paired shares.
+    up, down = ((result[key] + 1) / (len(TRUTH) + 2) for key in ("fixed", "broken"))
+    half_width = 1.959964 * np.sqrt((up + down - (up - down) ** 2) / (len(TRUTH) + 2))
+    interval = up - down - half_width, up - down + half_width
     assert (result["gain_low"], result["gain_high"]) == pytest.approx(interval)
     if kind == "on_arrival":
         assert (figures["verdict"], figures["changed"]) == ("gain", sum(given != BASE))

@@ -120,10 +120,13 @@ class Monitor(Stateful):
             start = max(start, self._drawn)
         slots = np.arange(start, window.end) % ledger.capacity
         is_changed = ~self._labeling.same(ledger.proposed[slots], ledger.base[slots])
-        # Corrected items are drawn too, or the sample would lack the errors that were reported.
-        is_open = (ledger.status[slots] != SAMPLED) & ~ledger.asked[slots] & ~ledger.erased[slots]
+        status, is_open = ledger.status[slots], ~ledger.asked[slots] & ~ledger.erased[slots]
         worths = review.worth(is_changed, ledger.leads[slots])
-        rows, chances = review.draw(worths, is_open, count, [window.end, self.counts["reviewed"]])
+        random = np.random.default_rng([window.end, self.counts["reviewed"]])
+        rows, chances = review.draw(worths, is_open & (status == UNLABELLED), count, random)
+        # Corrected items are drawn on top, or the sample would lack the errors that were reported.
+        corrected = np.flatnonzero(is_open & (status == CORRECTED))
+        rows = np.union1d(rows, corrected[random.random(len(corrected)) < chances[corrected]])
         return {"start": start, "picked": start + rows, "chances": chances.astype(np.float32)}
 
     def note_draw(self, draw: Tree, worth: float) -> Ints:

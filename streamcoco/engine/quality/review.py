@@ -19,7 +19,9 @@ def worth(is_changed: Bools, leads: Floats) -> Floats:
     return FLOOR + is_changed + CLOSE * np.exp(-leads / REACH)
 
 
-def draw(worths: Floats, is_open: Bools, count: int, seed: list[int]) -> tuple[Ints, Floats]:
+def draw(
+    worths: Floats, is_open: Bools, count: int, random: np.random.Generator
+) -> tuple[Ints, Floats]:
     """Pick `count` of the open rows, or all of them. Also every row's chance, had it been open."""
     rows = np.flatnonzero(is_open)
     if count >= len(rows):
@@ -30,7 +32,7 @@ def draw(worths: Floats, is_open: Bools, count: int, seed: list[int]) -> tuple[I
     scales = (count - np.arange(count)) / ordered[::-1].cumsum()[::-1][:count]
     chances = np.minimum(1, worths * scales[np.argmax(scales * ordered[:count] <= 1 + 1e-12)])
     # Systematic sampling gives exactly `count`, spread over all degrees of worth.
-    marks = np.random.default_rng(seed).random() + np.arange(count)
+    marks = random.random() + np.arange(count)
     picked = np.searchsorted(chances[rows].cumsum(), marks, side="right").clip(max=len(rows) - 1)
     return rows[np.unique(picked)], chances
 
