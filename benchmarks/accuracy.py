@@ -1,124 +1,106 @@
-"""The gain on recorded streams in each regime, and under harder conditions.
+"""The gain on recorded streams in each regime, beside a refitted head.
 
-python -m benchmarks.accuracy DATA [--quick]
+python -m benchmarks.accuracy DATA... [--each] [--batch 1]
 """
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import softmax
-from sklearn.metrics import f1_score, recall_score
+from sklearn.metrics import f1_score
 
+from benchmarks.head import refitted_head
 from benchmarks.replay import (
     REGIMES,
-    Answers,
+    Outcome,
     Regime,
     Stream,
     gain,
-    gains,
     heading,
     load,
+    on_all_cores,
+    outcome,
     replay,
     show,
 )
 
-WINDOW = 2048
+
+class Run(NamedTuple):
+    arrival: Outcome
+    finalized: float  # The gain of the finalized labels.
+    log_loss: float  # Over the model's, or NaN for margins.
+    interval: tuple[float, float] | None  # In points, as reported at the end.
 
 
-def scoreboard(streams: dict[str, Stream]) -> None:
-    answers = {
-        name: [replay(stream, regime) for stream in streams.values()]
+def run(regime: Regime, stream: Stream) -> Run:
+    answers, truth, kind = replay(stream, regime), stream["label"], stream["score_kind"]
+    model = stream["scores"].astype(float)
+    if kind != "prob":
+        model = np.exp(model - np.logaddexp.reduce(model, axis=1, keepdims=True))
+    ours, theirs = (
+        -np.log(each[np.arange(len(truth)), truth].clip(1e-6)).mean()
+        for each in (answers.probabilities, model)
+    )
+    reported = answers.stats.accuracy
+    return Run(
+        outcome(stream, answers.labels, keeps_balance=not regime.shares),
+        gain(stream, answers.finalized),
+        np.nan if kind == "margin" else ours / max(theirs, 1e-6),
+        reported and (100 * reported.gain_low, 100 * reported.gain_high),
+    )
+
+
+def summary(outcomes: list[Outcome]) -> list[object]:
+    """The mean, the median, the worst, and how many were harmed."""
+    points, harmed = np.transpose(outcomes)
+    return [points.mean(), np.median(points), points.min(), f"{harmed.sum():.0f} of {len(harmed)}"]
+
+
+def scoreboard(streams: dict[str, Stream], batch: int = 128, each: bool = False) -> None:
+    runs = {
+        name: on_all_cores(partial(run, replace(regime, batch=batch)), streams.values())
         for name, regime in REGIMES.items()
     }
-
-    def table(measure) -> np.ndarray:
-        return np.array([list(map(measure, streams.values(), row)) for row in answers.values()])
-
-    arrival = table(lambda stream, given: gain(stream, given.probabilities.argmax(axis=1)))
-    heading("stream", "model", *REGIMES)
-    for (name, stream), row in zip(streams.items(), arrival.T, strict=True):
-        base = 100 * np.mean(stream["scores"].argmax(axis=1) == stream["label"])
-        show(name, f"{base:.1f}", *(f"{value:+.1f}" for value in row))
-    show("**mean**", "", *arrival.mean(axis=1))
-    show("**worst**", "", *arrival.min(axis=1))
-    show("mean, finalized", "", *table(lambda s, given: gain(s, given.finalized)).mean(axis=1))
-    show("mean, balanced accuracy", "", *table(balanced_gain).mean(axis=1))
-
-    ours = map(log_loss, streams.values(), (given.probabilities for given in answers["labelled"]))
-    scaled = (log_loss(stream, temperature_scaled(stream)) for stream in streams.values())
-    print(f"\nMean log loss: {np.mean(list(ours)):.3f} labelled, ", end="")
-    print(f"{np.mean(list(scaled)):.3f} for the temperature-scaled model.")
-
-
-def conditions(streams: dict[str, Stream]) -> None:
-    """Feedback is measured on the streams that are long enough to get some."""
-    heading("condition", "streams", "mean", "worst")
-    for name, regime in REGIMES.items():
-        points = gains(streams, replace(regime, batch=1))
-        show(f"{name}, one item a call", len(points), points.mean(), points.min())
-    heading("feedback, with no hold-out rows", "streams", "mean", "worst", "over none", "worst")
-    for name, regime in {
-        "samples": Regime(feedback="sample"),
-        "samples, five windows late": Regime(feedback="sample", delay=5 * WINDOW),
-        "corrections only": Regime(feedback="correction"),
-    }.items():
-        long = {key: each for key, each in streams.items() if len(each["label"]) > regime.delay}
-        if long:
-            points = gains(long, regime)
-            added = points - gains(long, Regime())
-            show(name, len(points), points.mean(), points.min(), added.mean(), added.min())
+    head = on_all_cores(lambda stream: outcome(stream, refitted_head(stream)), streams.values())
+    if each:
+        heading("stream", "model", *REGIMES, "head")
+        for row, (name, stream) in enumerate(streams.items()):
+            base = 100 * np.mean(stream["scores"].argmax(axis=1) == stream["label"])
+            outcomes = [*(column[row].arrival for column in runs.values()), head[row]]
+            show(name, f"{base:.1f}", *(f"{it.gain:+.1f}{'!' * it.harmed}" for it in outcomes))
+    heading("regime", "mean", "median", "worst", "harmed", "finalized", "median log loss")
+    for name, column in runs.items():
+        arrival, finalized, losses, _ = zip(*column, strict=True)
+        show(name, *summary(arrival), np.mean(finalized), f"{np.nanmedian(losses):.0%}")
+    show("a refitted head", *summary(head), "", "")
+    heading("labels", "mean width of the interval", "covers the true gain")
+    for name in ("sampled", "asked"):
+        rows = [(*each.interval, each.arrival.gain) for each in runs[name] if each.interval]
+        low, high, true = np.transpose(rows)
+        show(name, f"{np.mean(high - low):.1f}", f"{np.mean((low <= true) & (true <= high)):.0%}")
 
 
 def multilabel(streams: dict[str, Stream]) -> None:
-    heading("micro-F1", "model", "plain", "side", "labelled")
+    regimes = ("plain", "side", "labelled")
+    heading("micro-F1", "model", *regimes)
     for name, stream in streams.items():
         marks = [stream["scores"] > (0.5 if stream["score_kind"] == "prob" else 0)]
-        for regime in ("plain", "side", "labelled"):
-            marks.append(replay(stream, REGIMES[regime]).probabilities > 0.5)
+        marks += [replay(stream, REGIMES[regime]).labels for regime in regimes]
         show(name, *(f"{100 * f1_score(stream['label'], m, average='micro'):.1f}" for m in marks))
-
-
-def balanced_gain(stream: Stream, answers: Answers) -> float:
-    truth = stream["label"]
-    ours, base = (
-        recall_score(truth, scores.argmax(axis=1), labels=np.unique(truth), average="macro")
-        for scores in (answers.probabilities, stream["scores"])
-    )
-    return 100 * (ours - base)
-
-
-def log_loss(stream: Stream, probabilities: np.ndarray, truth: str = "label") -> float:
-    right = probabilities[np.arange(len(probabilities)), stream[truth]]
-    return float(-np.log(np.maximum(right, 1e-6)).mean())
-
-
-def temperature_scaled(stream: Stream) -> np.ndarray:
-    """The model's probabilities at the temperature that is best on the hold-out rows."""
-
-    def at(log_factor: float, key: str) -> np.ndarray:
-        scores = stream[key].astype(float)
-        logits = np.log(scores + 1e-6) if stream["score_kind"] == "prob" else scores
-        return softmax(np.exp(log_factor) * logits, axis=1)
-
-    best = minimize_scalar(
-        lambda x: log_loss(stream, at(x, "val_scores"), "val_label"), bounds=(-5, 5)
-    )
-    return at(best.x, "scores")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of recorded streams")
-    parser.add_argument("--quick", action="store_true", help="only the first table")
+    parser.add_argument("data", type=Path, nargs="+", help="folders of recorded streams")
+    parser.add_argument("--each", action="store_true", help="a row for each stream; ! marks harm")
+    parser.add_argument("--batch", type=int, default=128, help="items in a call")
     arguments = parser.parse_args()
-    streams = load(arguments.data)
-    scoreboard(streams)
-    if not arguments.quick:
-        multilabel(load(arguments.data, multilabel=True))
-        conditions(streams)
+    scoreboard(load(*arguments.data), arguments.batch, arguments.each)
+    if streams := load(*arguments.data, multilabel=True):
+        multilabel(streams)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,22 @@
 """Replaying recorded prediction streams through the public interface. See docs/accuracy.md."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from streamcoco import Config, Relabeler
+from streamcoco import Config, Relabeler, Stats
 
 Stream = dict[str, Any]
-FEEDBACK_SHARE = 0.05
 ARGUMENTS = {"scores": "scores", "features": "features", "ovo": "ovo", "extra": "side_features"}
+LABELLED = 0.05  # The share of the items that get a label,
+REPORTED = 0.3  # or of the wrong answers.
+DELAY = 256  # Items.
 
 
 @dataclass(frozen=True)
@@ -21,8 +26,7 @@ class Regime:
     side: bool = True
     shares: bool = False
     hold_out: bool = False
-    feedback: str | None = None  # A `kind` of feedback.
-    delay: int = 256
+    feedback: Literal["random", "review", "errors"] | None = None
     batch: int = 128
 
 
@@ -30,24 +34,39 @@ REGIMES = {
     "plain": Regime(side=False),
     "side": Regime(),
     "shares": Regime(shares=True),
-    "labelled": Regime(hold_out=True, feedback="sample"),
+    "complaints": Regime(feedback="errors"),
+    "sampled": Regime(feedback="random"),
+    "asked": Regime(feedback="review"),
+    "labelled": Regime(hold_out=True, feedback="random"),
 }
 
 
 class Answers(NamedTuple):
+    labels: np.ndarray  # On arrival, in the form of the stream's `label`.
     probabilities: np.ndarray
     finalized: list[Any]
+    stats: Stats
 
 
-def load(folder: Path, multilabel: bool = False) -> dict[str, Stream]:
-    streams = {path.stem: dict(np.load(path)) for path in sorted(folder.glob("*.npz"))}
+class Outcome(NamedTuple):
+    gain: float
+    harmed: bool
+
+
+def load(*folders: Path, multilabel: bool = False) -> dict[str, Stream]:
+    paths = (path for folder in folders for path in sorted(folder.glob("*.npz")))
+    streams = {path.stem: dict(np.load(path)) for path in paths}
     return {name: each for name, each in streams.items() if (each["label"].ndim > 1) == multilabel}
+
+
+def sampled_rows(count: int) -> np.ndarray:
+    """Marks the rows that get a label at random. Every method gets the same ones."""
+    return _luck(count) < LABELLED
 
 
 def replay(stream: Stream, regime: Regime) -> Answers:
     """Classes are column numbers, and ids are row numbers."""
-    scores, truth = stream["scores"], stream["label"]
-    count, classes = scores.shape
+    truth, (count, classes) = stream["label"], stream["scores"].shape
     keys = [key for key in list(ARGUMENTS)[: 4 if regime.side else 2] if key in stream]
     columns = {ARGUMENTS[key]: stream[key] for key in keys}
     columns["ids"] = ids = np.arange(count).astype(str)
@@ -55,43 +74,70 @@ def replay(stream: Stream, regime: Regime) -> Answers:
         columns["links"] = [[] for _ in ids]
         for earlier, later in np.sort(stream["edges"], axis=1):
             columns["links"][later].append(str(earlier))
-
-    settings: dict[str, Any] = {"multilabel": truth.ndim > 1}
-    if regime.shares:
-        settings["proportions"] = dict(enumerate(np.bincount(truth, minlength=classes).tolist()))
-    relabeler = Relabeler(range(classes), Config(score_kind=str(stream["score_kind"]), **settings))
+    relabeler = Relabeler(range(classes), _config(stream, regime))
     if regime.hold_out:
         hold_out = {ARGUMENTS[key]: stream[f"val_{key}"] for key in keys}
         relabeler.calibrate(labels=named(stream["val_label"]), **hold_out)
 
-    probabilities, finalized = np.zeros(scores.shape), []
-    for start, due in _schedule(count, regime):
-        if regime.feedback == "correction":
-            due = due[probabilities[due].argmax(axis=1) != truth[due]]
-        if regime.feedback and len(due):
-            relabeler.feedback(ids[due], named(truth[due]), kind=regime.feedback)
-        rows = slice(start, start + regime.batch)
-        result = relabeler.push(**{name: column[rows] for name, column in columns.items()})
-        probabilities[rows] = result.probabilities
+    labels, probabilities, finalized = np.zeros_like(truth), np.zeros((count, classes)), []
+    rows, luck = np.arange(count), _luck(count)
+    requested = np.full(count, np.inf)  # The row at which each label was asked for.
+    for start in range(0, count, regime.batch):
+        if len(due := np.flatnonzero(requested + DELAY < start)):
+            relabeler.feedback(ids[due], named(truth[due]))
+            requested[due] = np.inf
+        part = slice(start, end := min(count, start + regime.batch))
+        result = relabeler.push(**{name: column[part] for name, column in columns.items()})
+        labels[part] = marked(result.labels, classes) if truth.ndim > 1 else result.labels
+        probabilities[part] = result.probabilities
         finalized += result.finalized.labels
-    return Answers(probabilities, finalized + relabeler.flush().labels)
+        if regime.feedback == "random":
+            requested[part] = np.where(luck[part] < LABELLED, rows[part], np.inf)
+        elif regime.feedback == "errors":
+            is_reported = (labels[part] != truth[part]) & (luck[part] < REPORTED)
+            requested[part] = np.where(is_reported, rows[part], np.inf)
+        elif regime.feedback == "review":
+            queue = relabeler.review(int(LABELLED * end) - int(LABELLED * start))
+            requested[list(map(int, queue.ids))] = end - 1
+    return Answers(labels, probabilities, finalized + relabeler.flush().labels, relabeler.stats())
 
 
 def gain(stream: Stream, labels: Any) -> float:
     """Points of accuracy over the model's own labels."""
-    truth = stream["label"]
-    return 100 * float(np.mean(labels == truth) - np.mean(stream["scores"].argmax(axis=1) == truth))
+    return 100 * float(_changes(stream, labels).mean())
+
+
+def outcome(stream: Stream, labels: np.ndarray, keeps_balance: bool = True) -> Outcome:
+    """Harm is a loss of over half a point and two standard errors.
+
+    With two classes and `keeps_balance`, such a loss of balanced accuracy is harm too.
+    """
+    truth, measures = stream["label"], [_changes(stream, labels)]
+    if keeps_balance and stream["scores"].shape[1] == 2:
+        measures.append(measures[0] / (2 * np.bincount(truth) / len(truth))[truth])
+    bars = [max(0.005, 2 * each.std() / len(each) ** 0.5) for each in measures]
+    harmed = any(each.mean() < -bar for each, bar in zip(measures, bars, strict=True))
+    return Outcome(gain(stream, labels), harmed)
 
 
 def gains(streams: dict[str, Stream], regime: Regime) -> np.ndarray:
     """Each stream's gain for the labels given on arrival."""
-    return np.array(
-        [gain(each, replay(each, regime).probabilities.argmax(axis=1)) for each in streams.values()]
-    )
+    return np.array(on_all_cores(lambda s: gain(s, replay(s, regime).labels), streams.values()))
+
+
+def on_all_cores(work: Callable[[Any], Any], jobs: Iterable[Any]) -> list[Any]:
+    """The workers are forked, so they see the data, and any constant that has been patched."""
+    _forked[:] = work, list(jobs)
+    with threadpool_limits(1), ProcessPoolExecutor(mp_context=get_context("fork")) as pool:
+        return list(pool.map(_do, range(len(_forked[1]))))
 
 
 def named(truth: np.ndarray) -> list[Any]:
     return truth.tolist() if truth.ndim == 1 else [np.flatnonzero(row).tolist() for row in truth]
+
+
+def marked(labels: list[Any], classes: int) -> np.ndarray:
+    return np.array([np.isin(np.arange(classes), each) for each in labels])
 
 
 def show(*cells: object) -> None:
@@ -106,9 +152,27 @@ def heading(*names: str) -> None:
     show(*["---"] * len(names))
 
 
-def _schedule(count: int, regime: Regime) -> Iterator[tuple[int, np.ndarray]]:
-    """Each call's first row, and the rows whose labels are revealed before it."""
-    waiting = np.flatnonzero(np.random.default_rng(0).random(count) < FEEDBACK_SHARE)
-    for start in range(0, count, regime.batch):
-        due, waiting = np.split(waiting, [np.searchsorted(waiting, start - regime.delay)])
-        yield start, due
+_forked: list[Any] = []
+
+
+def _do(job: int) -> Any:
+    return _forked[0](_forked[1][job])
+
+
+def _luck(count: int) -> np.ndarray:
+    return np.random.default_rng(0).random(count)
+
+
+def _changes(stream: Stream, labels: Any) -> np.ndarray:
+    """1 for each answer that was fixed, and -1 for each that was broken."""
+    truth = stream["label"]
+    return (labels == truth) * 1.0 - (stream["scores"].argmax(axis=1) == truth)
+
+
+def _config(stream: Stream, regime: Regime) -> Config:
+    truth, classes = stream["label"], stream["scores"].shape[1]
+    settings: dict[str, Any] = {"multilabel": truth.ndim > 1}
+    if regime.shares:
+        settings["proportions"] = dict(enumerate(np.bincount(truth, minlength=classes).tolist()))
+    is_zero_shot = str(stream.get("origin")) == "zero_shot"
+    return Config(score_kind=str(stream["score_kind"]), zero_shot=is_zero_shot, **settings)
