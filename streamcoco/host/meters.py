@@ -53,7 +53,7 @@ class Meter:
 
     def status(self, stream: Stream, nbytes: int, *, durable: bool) -> StreamStatus:
         models = stream.models.values()
-        versions = {model.name: model.engine.stats() for model in models}
+        versions = {model.name: model.stats() for model in models}
         self._update_changes(stream, sum(stats.fallbacks for stats in versions.values()))
         saved = min((model.saved for model in models if model.saved), default=None)
         return StreamStatus(

@@ -130,7 +130,7 @@ class Stream(Versions):
                     model_version=model.name,
                     classes=model.engine.classes,
                     config=model.engine.config,
-                    stats=model.engine.stats(),
+                    stats=model.stats(),
                 )
                 for model in self._newest_first()
             ),
@@ -194,6 +194,9 @@ class Stream(Versions):
             if step.record is not None:
                 model.note_answers(step.record)
                 self._journal(model, "step", step.record)
+            answered = sum(len(each.result) for each in outcomes.values() if type(each) is Answer)
+            if answered > (len(step.record["batch"]) if step.record else 0):
+                self._journal(model, "retries", model.stats().retries)
             self._keep(model, step.finalized)
         return [outcomes[row] for row in range(len(requests))]
 

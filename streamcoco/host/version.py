@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from streamcoco.core.batch import Batch
@@ -15,9 +15,10 @@ from streamcoco.host.store import Entry, Snapshot
 from streamcoco.host.texts import KeptTexts
 from streamcoco.relabeler import Relabeler, Step
 from streamcoco.results import Label
+from streamcoco.stats import Stats
 
 # The names in the journal, which never change, and the engine's methods that apply them again.
-# One more, "texts", is the host's own.
+# Two more, "texts" and "retries", are the host's own.
 _METHODS = {
     "step": "replay",
     "feedback": "feedback",
@@ -49,6 +50,7 @@ class Setup:
     stream_shadow: Any = None  # From a switch of the whole stream, which later versions take on.
     encoder: str | None = None  # The identity of the text encoder.
     warning: str | None = None  # Why it inherited nothing.
+    replayed_retries: int = 0  # Those that only a journal recorded, so the engine's count lacks.
 
 
 class ModelVersion:
@@ -93,6 +95,10 @@ class ModelVersion:
         """The model version that its callers sent."""
         return self.name.partition(SET_ASIDE)[0]
 
+    def stats(self) -> Stats:
+        stats = self.engine.stats()
+        return replace(stats, retries=stats.retries + self.setup.replayed_retries)
+
     def step(self, batches: Sequence[Batch]) -> Step:
         start = time.perf_counter()
         step = self.engine.step(batches)
@@ -100,6 +106,9 @@ class ModelVersion:
         return step
 
     def apply(self, name: str, arguments: Sequence[Any]) -> Any:
+        if name == "retries":
+            self.setup.replayed_retries = arguments[0] - self.engine.stats().retries
+            return None
         if name == "texts":
             config = self.engine.config
             horizon = max(config.horizon, config.window_for(len(self.engine.classes)))

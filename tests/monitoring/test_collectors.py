@@ -94,6 +94,19 @@ def test_a_revised_label_lowers_no_counter_across_a_restart_or_a_crash(tmp_path)
             assert value("streamcoco_class_feedback_total", ONE | {"class": "cat"}) == 2
 
 
+def test_retries_are_counted_across_crashes(tmp_path):
+    for run in range(3):
+        with StreamHost(state=tmp_path / str(run)) as host:
+            for ids in ["a", "b"], ["a", "b"], ["b", f"new-{run}"]:
+                host.relabel(Target("pets", classes=PETS), {"scores": CAT * 2, "ids": ids}).result()
+            value = registry_of(HostCollector(host)).get_sample_value
+            assert value("streamcoco_retries_total", ONE) == 3 + 5 * run
+            shutil.copytree(tmp_path / str(run), tmp_path / str(run + 1))
+    for folder in "2", "3":  # One was stopped, and the other crashed.
+        with StreamHost(state=tmp_path / folder) as host:
+            assert host.describe("pets").result().versions[0].stats.retries == 13
+
+
 def counters(registry):
     found = [each for each in samples(registry) if each.name.endswith("_total")]
     return {(each.name, *sorted(each.labels.values())): each.value for each in found}
