@@ -67,6 +67,13 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     metavar="NAME",
     help="The stream of messages that name none.",
 )
+@click.option("--text", metavar="FIELD", help="Text to encode into features. Needs the text extra.")
+@click.option(
+    "--base-label",
+    metavar="FIELD",
+    help=f"The model's own label, beside its scores.  [default: {options.BASE_LABEL_FIELD}]",
+)
+@click.option("--no-base-label", is_flag=True, help="Take the best score for that label.")
 @click.option("--timestamp", metavar="FIELD", help="The field of event times, in seconds.")
 @click.option(
     "--batch-size",
@@ -151,6 +158,7 @@ def read_options(flags: dict[str, Any]) -> Options:
         ("state", "no_state"),
         ("classes", "classes_file"),
         ("stream", "stream_from_key"),
+        ("base_label", "no_base_label"),
     ):
         for other in others:
             if flags[first] and flags[other]:
@@ -184,6 +192,9 @@ def read_options(flags: dict[str, Any]) -> Options:
             stream_field=flags["stream"],
             stream_from_key=flags["stream_from_key"],
             timestamp_field=flags["timestamp"],
+            text_field=flags["text"],
+            base_label_field=flags["base_label"],
+            no_base_label=flags["no_base_label"],
             classes=_read_classes(classes_file) if classes_file else flags["classes"],
             score_kind=flags["score_kind"],
         ),

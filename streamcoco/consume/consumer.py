@@ -16,10 +16,11 @@ from streamcoco.consume.calls import Caller
 from streamcoco.consume.finalized import FinalizedFeed
 from streamcoco.consume.labels import LabelFeed
 from streamcoco.consume.metrics import Metrics
-from streamcoco.consume.options import Options
+from streamcoco.consume.options import BASE_LABEL_FIELD, Options
 from streamcoco.consume.rows import Row, read_item, request_of
-from streamcoco.consume.service import Service
+from streamcoco.consume.service import Service, as_refusal
 from streamcoco.consume.waiting import TICK_SECONDS, StopRequestedError, Waiter
+from streamcoco.errors import InputError
 from streamcoco.serving.messages import RelabelRequest
 from streamcoco.serving.refusals import ServiceError
 
@@ -50,6 +51,7 @@ class Consumer:
         }
         self._streams: set[str] = set()  # Those of the current batch.
         self._next_lag = 0.0
+        self._has_base_labels = reading.base_label_field is not None
         service.meanwhile = self._measure_lag
 
     def run(self) -> None:
@@ -92,18 +94,26 @@ class Consumer:
         self._caller.settle([(each, outcomes[each]) for each in messages if each in outcomes])
 
     def _relabel(self, rows: Sequence[Row]) -> list[Outgoing]:
-        request = request_of(rows, RelabelRequest, self._defaults)
         try:
+            request = request_of(rows, RelabelRequest, self._defaults)
             result = self._service.relabel(request)
-        except ServiceError as error:
-            self._require_fitting_options(rows[0], error)
+        except (InputError, ServiceError) as error:
+            if len(rows) == 1:  # A larger call is halved first.
+                self._require_fitting_options(rows[0], as_refusal(error))
             raise
         self._streams.add(request.stream)
+        self._has_base_labels |= request.base_labels is not None
         versions, keys = repeat(request.model_version), (row.message.key for row in rows)
         return letters.answers(self._options.to, result, rows[0].stream, versions, keys)
 
     def _require_fitting_options(self, row: Row, error: ServiceError) -> None:
         """Stop where the command is at fault, rather than set every message aside."""
+        if "base_labels" in str(error) and not self._has_base_labels:
+            raise ConsumeError(
+                f"The field `{BASE_LABEL_FIELD}` is read as the model's own label. {error} To pass "
+                "over that field, add --no-base-label. To take such a message for a bad one, add "
+                f"--base-label {BASE_LABEL_FIELD}."
+            )
         if row.says("classes") or row.says("score_kind"):
             return
         if error.code == "stream_mismatch":

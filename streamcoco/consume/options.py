@@ -13,6 +13,7 @@ BATCH_SIZE = 256
 MAX_WAIT_SECONDS = 0.05
 CLAIM_SECONDS = 30.0
 STREAM_FIELD = "stream"
+BASE_LABEL_FIELD = "predicted"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,6 +24,9 @@ class Reading:
     stream_field: str | None = None  # Where set, every message must have it.
     stream_from_key: bool = False
     timestamp_field: str | None = None
+    text_field: str | None = None
+    base_label_field: str | None = None  # Where set, a value that is no class is a bad message.
+    no_base_label: bool = False
     classes: tuple[str, ...] = ()
     score_kind: str | None = None
 

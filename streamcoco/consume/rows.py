@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from streamcoco.consume.broker import Message
-from streamcoco.consume.options import STREAM_FIELD, Reading
+from streamcoco.consume.options import BASE_LABEL_FIELD, STREAM_FIELD, Reading
 from streamcoco.errors import InputError
 from streamcoco.host.settings import require_name
 from streamcoco.serving import json_body
@@ -26,7 +26,10 @@ Fields = dict[str, Raw]
 
 _NULL = Raw(b"null")
 _ITEM_COLUMNS = ("scores", "features", "side_features", "ovo")
-_ITEM_KEYS = ("model_version", "classes", "score_kind", "feature_names", "side_feature_names")
+_ITEM_KEYS = (
+    *("model_version", "inherit", "classes", "score_kind"),
+    *("feature_names", "side_feature_names"),
+)
 _LABEL_KEYS = ("model_version", "kind")
 _encode = msgspec.json.encode
 _split = msgspec.json.Decoder(Fields).decode
@@ -57,6 +60,10 @@ def read_item(message: Message, reading: Reading) -> Row:
     cells: dict[str, Any] = {name: fields[name] for name in _ITEM_COLUMNS if name in fields}
     cells["ids"] = fields.get("id", message.position)
     cells["links"] = fields.get("links")
+    if not reading.no_base_label:
+        cells["base_labels"] = fields.get(reading.base_label_field or BASE_LABEL_FIELD)
+    if reading.text_field:
+        cells["texts"] = _required(fields, reading.text_field)
     if reading.timestamp_field:
         cells["timestamps"] = _required(fields, reading.timestamp_field)
     return Row(message, _stream(message, fields, reading), _keys(fields, _ITEM_KEYS), cells)

@@ -59,7 +59,8 @@ class LocalService(Service):
         self._host = host
 
     def relabel(self, request: RelabelRequest) -> Any:
-        target = Target(request.stream, request.model_version, request.classes, request.score_kind)
+        version, kind = request.model_version, request.score_kind
+        target = Target(request.stream, version, request.classes, kind, inherit=request.inherit)
         return self._call(lambda: self._host.relabel(target, item_columns(request)).result()).result
 
     def feedback(self, request: FeedbackRequest) -> FeedbackResult:
@@ -82,6 +83,7 @@ class RemoteService(Service):
             model_version=request.model_version,
             classes=request.classes,
             score_kind=request.score_kind,
+            inherit=request.inherit,
         )
         answers = self._call(lambda: client.relabel(**item_columns(request), top_k=1))
         if answers.confidence is None:

@@ -93,6 +93,41 @@ def test_bare_labels_and_missing_values_are_taken_as_over_http(redis_pipe):
     assert "feature_c" in redis_pipe.broker.read(redis_pipe.dead)[0]["error"]
 
 
+def test_the_models_own_label_is_the_base_label(redis_pipe):
+    pipe, row = redis_pipe, {"scores": [0.1, 0.2, 0.7]}
+    pipe.send([row | {"predicted": "c1"}, row, row | {"predicted": "c9"}, row])
+    pipe.drain("--dead-letter", pipe.dead, answers=3)
+    assert [answer["base_label"] for answer in pipe.answers()] == ["c1", "c2", "c2"]
+    assert pipe.answers()[0]["label"] == "c1"
+    assert "c9" in pipe.broker.read(pipe.dead)[0]["error"]
+
+
+@pytest.mark.parametrize("other", [0.7, {"at": "noon"}])
+def test_a_field_of_that_name_that_holds_other_things_stops_it_at_once(redis_pipe, other):
+    pipe = redis_pipe
+    pipe.send([{"scores": [0.1, 0.2, 0.7], "predicted": other, "chosen": "c0"}])
+    with pytest.raises(ConsumeError, match="--no-base-label"):
+        pipe.drain("--dead-letter", pipe.dead, answers=1)
+    pipe.drain("--no-base-label", answers=1)
+    pipe.send([{"scores": [0.1, 0.2, 0.7], "predicted": other, "chosen": "c0"}])
+    pipe.drain("--base-label", "chosen", answers=2)
+    assert [answer["base_label"] for answer in pipe.answers()] == ["c2", "c0"]
+
+
+def test_texts_become_features_and_a_new_version_inherits(redis_pipe):
+    pipe, texts = redis_pipe, [f"Parcel number {number} is late." for number in range(20)]
+    flags = ("--text", "body", "--feedback-from", pipe.labels, "--dead-letter", pipe.dead)
+    pipe.send([{"id": text, "scores": [0.1, 0.2, 0.7], "body": text} for text in texts])
+    pipe.broker.send(pipe.labels, [{"id": text, "label": "c1"} for text in texts])
+    with pipe.consumer(*flags) as consumer:
+        step_until(consumer, lambda: metric(consumer, "consumer_messages_total") == 40)
+        new = {"scores": [0.1, 0.2, 0.7], "model_version": "v2", "inherit": ""}
+        pipe.send([new, new | {"body": texts[0]}])
+        step_until(consumer, lambda: len(pipe.answers()) == 21)
+        assert metric(consumer, "inherited_examples", model_version="v2") == 20
+    assert "no `body`" in pipe.broker.read(pipe.dead)[0]["error"]
+
+
 BAD = {
     b"{not json": "JSON",
     b"\xff\xfe": "JSON",
