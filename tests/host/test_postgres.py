@@ -21,7 +21,8 @@ from streamcoco.host.states import open_store, read_state
 from streamcoco.host.store import Chunk
 from streamcoco.serving.runtime import LocalRuntime
 from tests.support.hosts import facts, ids, play, relabel, results, settings, stats, wait_for
-from tests.support.postgres import execute
+from tests.support.lifetime import live_through
+from tests.support.postgres import execute, stored_rows
 from tests.support.server import Server
 
 
@@ -236,17 +237,12 @@ def test_no_server_starts_on_part_of_a_backup(start, url):
 
 
 def test_a_forgotten_item_is_in_no_row(start, url):
-    def rows():
-        tables = "snapshots", "answers", "journal", "results", "amendments"
-        found = (execute(url, f"SELECT data FROM streamcoco_{table}") for table in tables)
-        return b"".join(data for each in found for (data,) in each)
-
     host = start(url)
     relabel(host, 100, 300)
     host.feedback("default", ["i123"], ["c1"]).result()
-    assert b"i123" in rows()
+    assert b"i123" in stored_rows(url)
     assert host.forget("default", ["i123"]).result() == 1
-    assert b"i123" not in rows()
+    assert b"i123" not in stored_rows(url)
     assert results(start(url)).ids == ids(100, 123) + ids(124, 236)
 
 
@@ -260,12 +256,13 @@ def test_a_plugins_runtime_keeps_its_streams_there(start, url):
     assert stats(start(url)).items == 20
 
 
-def test_a_server_keeps_its_streams_there_until_another_takes_over(start, url):
+def test_a_server_keeps_its_streams_there_until_another_takes_over(start, url, tmp_path):
     body = {"scores": [[0.9, 0.1]], "classes": ["a", "b"]}
     with Server("--state", url) as server:
         assert server.post("/relabel", body | {"ids": ["x"]}).json()["labels"] == ["a"]
         rows = run("export", "--state", url, "--format", "jsonl").stdout
         assert json.loads(rows)["id"] == "x"
+        live_through(server.url, tmp_path, lambda: stored_rows(url))
         assert stats(start(url)).items == 1
         refused = server.post("/relabel", body | {"ids": ["y"]})
         assert refused.status_code == 503

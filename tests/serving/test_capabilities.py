@@ -12,6 +12,7 @@ from streamcoco.serving import arrow_body
 from streamcoco.text import TextEncoder
 from tests.support.commands import exported
 from tests.support.hosts import DATA, ids, items
+from tests.support.lifetime import bytes_in, live_through
 from tests.support.server import Server
 
 
@@ -125,6 +126,10 @@ def test_texts_become_the_features_that_the_encoder_gives(server, stream):
         assert words in server.post("/relabel", body | more).json()["error"]
     both = body | {"model_version": "v2", "texts": ["a", "b"], "features": [1, 2]}
     assert server.post("/relabel", both).status_code == 200
+
+
+def test_a_streams_whole_life(server, tmp_path):
+    live_through(server.url, tmp_path, lambda: bytes_in(server.arguments[-1]), server.token)
 
 
 def test_after_a_kill_requests_and_switches_stand_and_no_file_has_what_was_forgotten(tmp_path):

@@ -102,3 +102,10 @@ def execute(url, statement):
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(statement)
         return cursor.description and cursor.fetchall()
+
+
+def stored_rows(url):
+    """The data of all of a store's records."""
+    tables = "snapshots", "answers", "journal", "results", "amendments"
+    found = (execute(url, f"SELECT data FROM streamcoco_{table}") for table in tables)
+    return b"".join(data for each in found for (data,) in each)

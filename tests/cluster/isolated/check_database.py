@@ -17,6 +17,8 @@ from streamcoco.host.states import open_store, read_state
 from tests.cluster.isolated.front import serving
 from tests.cluster.isolated.twins import STREAMS, Twins, two_nodes
 from tests.support.hosts import DATA, PATIENCE, send, settings, wait_for
+from tests.support.lifetime import live_through
+from tests.support.postgres import stored_rows
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +52,10 @@ def test_shards_need_no_keeper(twins):
     twins.agree()
     assert len({node for node, _ in twins.processes()}) == 2
     assert KEEPER not in [each["name"] for each in ray.util.list_named_actors(True)]
+
+
+def test_a_streams_whole_life(first_server, url, tmp_path):
+    live_through(first_server.url, tmp_path, lambda: stored_rows(url))
 
 
 def test_a_server_of_another_store_replaces_nothing(cluster, twins, postgres):

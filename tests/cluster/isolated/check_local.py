@@ -13,6 +13,7 @@ from streamcoco.cli.backup import backup
 from streamcoco.host import StreamHost
 from tests.cluster.isolated.front import post, relabel_over_http, serving
 from tests.support.hosts import DATA, ids, relabel, results, settings, wait_for
+from tests.support.lifetime import bytes_in, live_through
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,10 @@ def test_a_backup_comes_from_the_keeper(server, tmp_path):
     with StreamHost(settings(), tmp_path / "copy") as host:
         host.flush("d").result()
         assert results(host, "d").ids == ids(0, 200)
+
+
+def test_a_streams_whole_life(server, folder, tmp_path):
+    live_through(server.url, tmp_path, lambda: bytes_in(folder / "state"))
 
 
 def test_local_ray_listens_on_loopback_and_has_a_home_of_its_own(server):
