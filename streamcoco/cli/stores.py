@@ -64,7 +64,7 @@ def _for_reading(state: State) -> Store:
     if not (state / FILE_NAME).is_file():
         raise InputError(f"{state} holds no {FILE_NAME}. Name the folder that the server printed.")
     try:
-        return SqliteStore(state)
+        return SqliteStore(state, convert=False)
     except StoreLockedError:
         raise InputError(f"A server is using {state}. Give its --url instead.") from None
 

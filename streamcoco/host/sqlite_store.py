@@ -4,7 +4,7 @@ import errno
 import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -47,7 +47,8 @@ class SqliteStore:
 
     replaced = False  # The lock keeps other hosts out.
 
-    def __init__(self, folder: str | PathLike[str] | None = None) -> None:
+    def __init__(self, folder: str | PathLike[str] | None = None, *, convert: bool = True) -> None:
+        """Without `convert`, a store of an earlier format stays so, and a copy of it is opened."""
         self.durable = folder is not None
         self._path = ":memory:" if folder is None else str(Path(folder, FILE_NAME).absolute())
         self._log = WriteAheadLog(Path(self._path)) if self.durable else None
@@ -57,7 +58,7 @@ class SqliteStore:
                 self._prepare(Path(self._path), self._log)
             self._db = sqlite3.connect(self._path, _LOCK_WAIT_SECONDS, check_same_thread=False)
             try:
-                self._open()
+                self._open(convert)
             except BaseException:
                 self._db.close()
                 raise
@@ -74,7 +75,7 @@ class SqliteStore:
         with suppress(FileExistsError):
             file.touch(0o600, exist_ok=False)  # SQLite gives its log the same mode.
 
-    def _open(self) -> None:
+    def _open(self, convert: bool) -> None:
         db = self._db
         # The lock is kept until the process closes the file or dies, so it is never stale.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -83,6 +84,13 @@ class SqliteStore:
         is_new = not self._value("SELECT count(*) FROM sqlite_master")
         if not is_new:
             self._check()
+        version = 0 if is_new else self._value("PRAGMA user_version")
+        if version < FORMAT_VERSION and not convert:
+            with closing(db):
+                self._db, self._log = sqlite3.connect(""), None  # A temporary file.
+                db.backup(self._db)
+            upgrade(self._db, version)
+            return
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone stops at the disk's cache.
@@ -90,7 +98,7 @@ class SqliteStore:
         db.execute(f"PRAGMA journal_size_limit = {_PART_BYTES}")
         # A backstop: `_checkpoint` should come first.
         db.execute(f"PRAGMA wal_autocheckpoint = {4 * _CHECKPOINT_BYTES // _PAGE_BYTES}")
-        upgrade(db, 0 if is_new else self._value("PRAGMA user_version"))
+        upgrade(db, version)
         self._erase()
         self._checkpoint()
 

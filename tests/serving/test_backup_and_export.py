@@ -144,6 +144,14 @@ def test_a_store_of_format_1_exports_what_it_knows(tmp_path):
     assert (rows["i10"]["served_label"], rows["i10"]["time"]) == (None, None)
 
 
+def test_a_backup_leaves_a_store_of_format_1_for_the_release_that_wrote_it(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/store-v1", tmp_path / "state")
+    before = (folder / "streamcoco.sqlite").read_bytes()
+    run("backup", "--state", folder, "-o", tmp_path / "copy")
+    assert exported("--state", folder) == exported("--state", tmp_path / "copy")
+    assert (folder / "streamcoco.sqlite").read_bytes() == before
+
+
 def test_mistakes_get_one_line_and_change_nothing(stopped, tmp_path):
     def refusal(*arguments):
         (line,) = run(*arguments, status=1).stderr.splitlines()
