@@ -46,6 +46,9 @@ class Inbox(Protocol):
     def lag(self) -> int | None:
         """Messages that are not yet acknowledged, or None while that is unknown."""
 
+    def is_drained(self) -> bool:
+        """Whether the whole group is known to have acknowledged every message."""
+
 
 class Broker(Protocol):
     def inbox(self, name: str, group: str) -> Inbox: ...

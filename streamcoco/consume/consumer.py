@@ -108,6 +108,8 @@ class Consumer:
 
     def _require_fitting_options(self, row: Row, error: ServiceError) -> None:
         """Stop where the command is at fault, rather than set every message aside."""
+        if str(error).startswith("encoder:"):
+            raise ConsumeError(f"The texts cannot be encoded, and nothing is lost. {error}")
         if "base_labels" in str(error) and not self._has_base_labels:
             raise ConsumeError(
                 f"The field `{BASE_LABEL_FIELD}` is read as the model's own label. {error} To pass "
@@ -117,7 +119,7 @@ class Consumer:
         if row.says("classes") or row.says("score_kind"):
             return
         if error.code == "stream_mismatch":
-            raise ConsumeError(f"--classes or --score-kind does not fit: {error}")
+            raise ConsumeError(f"--text, --classes or --score-kind does not fit: {error}")
         # With a config file or a service, one message may just have misspelt its stream.
         may_be_listed = row.stream is not None and (self._options.config or self._options.url)
         if str(error).startswith("classes") and not may_be_listed:

@@ -215,6 +215,21 @@ class KafkaInbox:
             return None
         return lag
 
+    def is_drained(self) -> bool:
+        consumer = self._consumer
+        if self.lag() != 0:
+            return False
+        try:
+            topic = consumer.list_topics(self.name, timeout=_CALL_SECONDS).topics[self.name]
+            places = [TopicPartition(self.name, number) for number in topic.partitions]
+            for each in consumer.committed(places, timeout=_CALL_SECONDS):
+                ends = consumer.get_watermark_offsets(each, timeout=_CALL_SECONDS)
+                if ends is None or max(each.offset, ends[0]) < ends[1]:
+                    return False
+        except KafkaException:
+            return False
+        return True
+
     def _done(self, partition: int) -> int:
         """The offset before which every message is settled."""
         return next(iter(self._held[partition]), self._ends[partition])

@@ -73,7 +73,7 @@ class LabelFeed:
         self._next_check = now + _CHECK_SECONDS
         due = [item for item, early in self._early.items() if early.due <= now]
         # With every item answered, one that is still unknown is not on its way.
-        is_last = bool(due) and self._items.lag() == 0
+        is_last = bool(due) and self._items.is_drained()
         size = self._options.batch_size
         for start in range(0, len(due), size):
             entries = [self._early.pop(item) for item in due[start : start + size]]

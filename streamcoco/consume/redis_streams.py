@@ -188,6 +188,9 @@ class RedisInbox:
                     return unread + group["pending"]
         return None
 
+    def is_drained(self) -> bool:
+        return self.lag() == 0
+
     def _join(self) -> None:
         """At the start and after any failure, which may have lost the group or a read's reply."""
         if self._failures == self._broker.failures:

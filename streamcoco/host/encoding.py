@@ -123,7 +123,7 @@ def _load(model: Any) -> TextEncoder:
         return TextEncoder() if model is None else TextEncoder(model)
     except InputError as error:
         logger.error("%s", error)
-        raise
+        raise InputError(f"encoder: {error}") from None
 
 
 def _parts(call: Call) -> tuple[Target, Mapping[str, Any]]:

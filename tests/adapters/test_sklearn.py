@@ -1,5 +1,5 @@
 import pickle
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -47,22 +47,25 @@ def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
+def test_accuracy_rises_on_digits():
+    """One split's gain varies by points, so each kind of model has three."""
+    models = [
         LogisticRegression(),
         LinearSVC(),
         SVC(kernel="linear"),
         OneVsOneClassifier(LinearSVC()),
         make_pipeline(MaxAbsScaler(), LogisticRegression()),
-    ],
-    ids=lambda model: type(model).__name__,
-)
-def test_accuracy_rises_on_digits(model):
-    split = train_test_split(PIXELS / 16, DIGITS, train_size=30, stratify=DIGITS, random_state=1)
-    train, test = split[::2], (0.6 * split[1], split[3])  # The later images are fainter.
-    alone = clone(model).fit(*train).score(*test)
-    assert CoClassifier(model).fit(*train).score(*test) > alone + 0.01
+    ]
+    gains = {}
+    for model, seed in product(models, range(3)):
+        split = train_test_split(
+            PIXELS / 16, DIGITS, train_size=30, stratify=DIGITS, random_state=seed
+        )
+        train, test = split[::2], (0.6 * split[1], split[3])  # The later images are fainter.
+        alone = clone(model).fit(*train).score(*test)
+        gains[type(model).__name__, seed] = CoClassifier(model).fit(*train).score(*test) - alone
+    assert min(gains.values()) > 0, gains
+    assert np.mean(list(gains.values())) > 0.015, gains
 
 
 def test_predict_keeps_no_state_and_ignores_the_order_of_rows():

@@ -3,12 +3,14 @@
 import base64
 import json
 
+import confluent_kafka
 import pytest
 
 from streamcoco import Config, Relabeler
+from streamcoco.consume import kafka as kafka_module
 from streamcoco.consume import labels
 from streamcoco.consume.broker import ConsumeError
-from tests.consume.brokers import metric, rows, step_until
+from tests.consume.brokers import Pipe, metric, rows, step_until
 from tests.support.data import blobs
 
 DATA = blobs()
@@ -128,6 +130,18 @@ def test_texts_become_features_and_a_new_version_inherits(redis_pipe):
     assert "no `body`" in pipe.broker.read(pipe.dead)[0]["error"]
 
 
+def test_an_encoder_that_cannot_load_stops_it_and_sets_nothing_aside(redis_pipe, monkeypatch):
+    monkeypatch.setattr("streamcoco.text.encoder.find_spec", lambda _: None)
+    pipe = redis_pipe
+    pipe.send([{"scores": [0.1, 0.2, 0.7], "body": "Late.", "classes": DATA.classes}] * 3)
+    with (
+        pipe.consumer("--text", "body", "--dead-letter", pipe.dead) as consumer,
+        pytest.raises(ConsumeError, match=r"streamcoco\[text\]"),
+    ):
+        consumer.step()
+    assert not pipe.broker.count(pipe.dead)
+
+
 BAD = {
     b"{not json": "JSON",
     b"\xff\xfe": "JSON",
@@ -225,6 +239,35 @@ def test_labels_wait_for_their_items_and_unknown_ones_are_set_aside(pipe, monkey
         "unknown_id",
     ]
     assert metric(consumer, "consumer_unknown_labels_total") == 1
+
+
+def test_a_label_waits_for_an_item_that_another_member_has_yet_to_answer(
+    kafka, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(labels, "_RETRY_SECONDS", (0.01,) * 1000)
+    pipe = Pipe(kafka, tmp_path, DATA.classes, partitions=2)
+    kafka.send(pipe.labels, [{"id": "m1", "label": "c0"}])
+    pipe.send(rows(DATA[:1]), partition=0)
+    pipe.send(rows(DATA[1:2], 1), partition=1)
+    # As if the group had given the second partition to another member.
+    monkeypatch.setattr(kafka_module, "Consumer", FirstPartitionOnly)
+    with pipe.consumer("--feedback-from", pipe.labels) as consumer:
+        step_until(
+            consumer,
+            lambda: (
+                metric(consumer, "requests_total", call="feedback") >= 4
+                or metric(consumer, "consumer_unknown_labels_total")
+            ),
+        )
+        assert not metric(consumer, "consumer_unknown_labels_total")
+    monkeypatch.setattr(kafka_module, "Consumer", confluent_kafka.Consumer)
+    with pipe.consumer("--feedback-from", pipe.labels) as consumer:
+        step_until(consumer, lambda: metric(consumer, "feedback_total") == 1)
+
+
+class FirstPartitionOnly(confluent_kafka.Consumer):
+    def subscribe(self, topics, **_):
+        self.assign([confluent_kafka.TopicPartition(topics[0], 0)])
 
 
 def test_lag_counts_what_is_not_yet_answered(pipe, monkeypatch):
