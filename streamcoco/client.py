@@ -1,11 +1,11 @@
 """A client for `streamcoco serve`. It loads neither BentoML nor the engine."""
 
 import copy
+import secrets
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
-from uuid import uuid4
 
 import httpx
 import msgspec
@@ -137,7 +137,7 @@ class Client:
             timestamps=timestamps,
         )
         if ids is None:
-            prefix = uuid4().hex
+            prefix = secrets.token_hex(10)
             columns["ids"] = [f"{prefix}-{row}" for row in range(len(columns["scores"]))]
         keys = self._target | {"top_k": top_k} | column_name_keys(features, side_features)
         keys |= plain_columns(base_labels=base_labels, texts=texts)

@@ -1,7 +1,8 @@
 """What was served for the items still in a window, and when. The engine has no clock."""
 
 from collections.abc import Mapping, Sequence, Set
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 from streamcoco.results import ClassName, Label
@@ -36,6 +37,9 @@ class Given(NamedTuple):
     truth: Truth = None  # From feedback.
 
 
+_as_given = partial(tuple.__new__, Given)  # `Given._make`, with no Python call for each item.
+
+
 class OpenAnswers:
     """One entry for each item of a window, oldest first. An erased one has a number for its id."""
 
@@ -49,8 +53,9 @@ class OpenAnswers:
         return self._given
 
     def add(self, ids: Sequence[str], time: float | None, served: Any, base: Any) -> None:
-        for item, label, model_label in zip(ids, served, base, strict=True):
-            self._given[item] = Given(time, label, model_label)
+        count = len(ids)
+        fields = zip(repeat(time, count), served, base, repeat(None, count), strict=True)
+        self._given.update(zip(ids, map(_as_given, fields), strict=True))
 
     def teach(self, ids: Sequence[str], truths: Sequence[Truth]) -> None:
         for item, truth in zip(ids, truths, strict=True):
@@ -72,7 +77,7 @@ class OpenAnswers:
         return [self._given[item] for item in ids]
 
     def take(self, ids: Sequence[str]) -> list[Given]:
-        return [self._given.pop(item) for item in ids]
+        return list(map(self._given.pop, ids))
 
     def keep_newest(self, count: int) -> None:
         for item in list(islice(self._given, len(self._given) - count)):

@@ -60,6 +60,8 @@ def _size_of(value: Any) -> int:
 
 def _column_size(column: Any) -> int:
     if isinstance(column, list | tuple):
+        if set(map(type, column)) == {str}:
+            return 2 * _OBJECT_BYTES * len(column) + sum(map(len, column))
         return sum(map(_row_size, column))
     return _row_size(column)
 

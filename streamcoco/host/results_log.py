@@ -1,6 +1,7 @@
 """A stream's finalized items, as chunks in the store and as pages for callers."""
 
 from collections.abc import Iterator, Sequence, Set
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -30,7 +31,7 @@ class _Ids(msgspec.Struct):
 
 def to_chunk(start: int, version: str, finalized: Finalized, given: Sequence[Given]) -> Chunk:
     columns = {name: getattr(finalized, name) for name in _FINALIZED}
-    columns |= {name: [getattr(each, key) for each in given] for name, key in _GIVEN.items()}
+    columns |= {name: [*map(attrgetter(key), given)] for name, key in _GIVEN.items()}
     return Chunk(start, start + len(finalized), codec.pack({"version": version, **columns}))
 
 

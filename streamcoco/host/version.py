@@ -32,7 +32,7 @@ _METHODS = {
 # A snapshot is due when the journal has outgrown it or would be slow to replay. Both bounds are
 # multiples of what a snapshot costs, so snapshots take a bounded share of the time and the disk.
 _MIN_JOURNAL_BYTES = 4 * 2**20
-_JOURNAL_BYTES_RATIO = 4
+_JOURNAL_BYTES_RATIO = 6
 _MIN_REPLAY_SECONDS = 5.0
 _REPLAY_SECONDS_RATIO = 50
 _MAX_SNAPSHOT_AGE = 300.0

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import bentoml
+from bentoml._internal.configuration.containers import BentoMLContainer
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.types import ASGIApp
 
@@ -35,6 +36,11 @@ except InputError as error:
 class _GatedService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
         app: Any = super().to_asgi(is_main)
+        if not BentoMLContainer.tracing.exporter_type.get():
+            # Spans that go nowhere would take a third of a request's time.
+            app.user_middleware = [
+                each for each in app.user_middleware if "opentelemetry" not in each.cls.__module__
+            ]
         # Outside BentoML's middleware, which keeps metric series for every path that it is sent.
         return Gate(
             app,

@@ -26,6 +26,7 @@ _CONNECTIONS = httpx.Limits(max_connections=100, keepalive_expiry=4.0)
 class Transport:
     def __init__(self, url: str, token: str | None, timeout: float, retries: int) -> None:
         self._retries = retries
+        self._urls: dict[str, httpx.URL] = {}
         address = service_url(url)
         self._token = _checked_token(token)
         # For a proxy. A password and a token use one header, so the token wins.
@@ -67,12 +68,15 @@ class Transport:
         repeatable: bool,
     ) -> httpx.Response:
         """A call that is not `repeatable` is sent again only if it surely had no effect."""
+        if route not in self._urls:  # Joining takes a tenth of a call's time here.
+            self._urls[route] = self._http.build_request("GET", route).url
+        url = self._urls[route]
         if keys is None:
-            request = self._http.build_request("GET", route)
+            request = self._http.build_request("GET", url)
         else:
             body, media_type = encode_request(columns or {}, keys)
             headers = {"Content-Type": media_type, "Accept": accept}
-            request = self._http.build_request("POST", route, content=body, headers=headers)
+            request = self._http.build_request("POST", url, content=body, headers=headers)
         attempt = 0
         while True:
             wait = min(_FIRST_WAIT_SECONDS * 2 ** min(attempt, 10), _LONGEST_WAIT_SECONDS)
