@@ -40,7 +40,7 @@ class WatchedStore(SqliteStore):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--items", type=int, default=8 * ROWS)
+    parser.add_argument("--items", type=int, default=11 * ROWS)
     parser.add_argument("--batch", type=int, default=256)
     options = parser.parse_args()
     _, scores, features = make_log(ROWS)

@@ -16,7 +16,7 @@ from streamcoco.host.store import Rewrite, Span, Store
 def without_items(store: Store, stream: str, span: Span, ids: Set[str]) -> tuple[Rewrite, set[str]]:
     """Also the ids that the results held. All of them are read, as no index names an id."""
     chunks, amendments, found = [], [], set[str]()
-    # From 0, because the first chunk may still hold results that have expired.
+    # From 0, because the first chunks may still hold results that have expired.
     for chunk in read_chunks(store, stream, 0) if ids else ():
         if held := ids & set(chunk_ids(chunk)):
             chunks.append(chunk_without(chunk, ids))

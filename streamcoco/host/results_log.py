@@ -1,6 +1,7 @@
 """A stream's finalized items, as chunks in the store and as pages for callers."""
 
 from collections.abc import Iterator, Sequence, Set
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -32,12 +33,20 @@ class _Ids(msgspec.Struct):
 def to_chunk(start: int, version: str, finalized: Finalized, given: Sequence[Given]) -> Chunk:
     columns = {name: getattr(finalized, name) for name in _FINALIZED}
     columns |= {name: [*map(attrgetter(key), given)] for name, key in _GIVEN.items()}
-    return Chunk(start, start + len(finalized), codec.pack({"version": version, **columns}))
+    return Chunk(start, start + len(finalized), _packed(version, columns))
+
+
+def _packed(version: str, columns: dict[str, Any]) -> bytes:
+    """A step's items share their time, so it is stored once, with their count."""
+    runs = [(time, len(list(alike))) for time, alike in groupby(columns.pop("times"))]
+    return codec.pack({"version": version, "time_runs": runs, **columns})
 
 
 def from_chunk(chunk: Chunk) -> dict[str, list[Any]]:
     tree, count = codec.unpack(chunk.data), chunk.stop - chunk.start
     columns = {"model_versions": [tree["version"]] * count}
+    if "time_runs" in tree:
+        tree["times"] = [time for time, run in tree["time_runs"] for _ in range(run)]
     for name in (*_FINALIZED, *_GIVEN):
         values = tree.get(name, [None] * count)
         columns[name] = values if isinstance(values, list) else values.tolist()
@@ -54,7 +63,7 @@ def chunk_without(chunk: Chunk, ids: Set[str]) -> Chunk:
     for row in [row for row, item in enumerate(columns["ids"]) if item in ids]:
         for name, column in columns.items():
             column[row] = ERASED if name == "ids" else None
-    return chunk._replace(data=codec.pack({"version": version, **columns}))
+    return chunk._replace(data=_packed(version, columns))
 
 
 def without_erased(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
@@ -91,7 +100,7 @@ def amendment_without(amendment: Amendment, ids: Set[str]) -> Amendment:
 
 
 def oldest_cursor(span: Span, max_results: int) -> int:
-    """Chunks are dropped whole, so the first may hold some results that have expired."""
+    """Chunks are dropped whole and several at once, so the first few may have expired."""
     return max(span.start, span.stop - max_results)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from streamcoco.core.batch import Batch
 from streamcoco.engine import codec
 from streamcoco.engine.policy import named
@@ -113,6 +115,8 @@ class ModelVersion:
             config = self.engine.config
             horizon = max(config.horizon, config.window_for(len(self.engine.classes)))
             return self.texts.add(arguments[0], arguments[1], horizon)
+        if name == "step":
+            arguments = [_with_labels_as(arguments[0], np.int16, np.int64)]
         start = time.perf_counter()
         if name in ("feedback", "fallback", "review"):
             self.peaks = raised(self.peaks, self.engine.stats())
@@ -149,6 +153,8 @@ class ModelVersion:
         return [truth_of(self.engine.classes, marks) for marks in labels.tolist()]
 
     def entry(self, name: str, arguments: Sequence[Any]) -> Entry:
+        if name == "step":
+            arguments = [_with_labels_as(arguments[0], np.int64, np.int16)]
         data = codec.pack([name, list(arguments)])
         self.journal_bytes += len(data)
         return Entry(self.name, data, self.used)
@@ -191,3 +197,12 @@ class ModelVersion:
         """When its items will all be older than `max_age_seconds`, if no more come."""
         max_age = self.engine.config.max_age_seconds
         return self.used + max_age if max_age is not None and len(self.engine) else math.inf
+
+
+def _with_labels_as(record: Any, old: type, new: type) -> Any:
+    """In the journal a label takes two bytes, which hold every class's number."""
+    answers = {
+        key: column.astype(new) if getattr(column, "dtype", None) == old else column
+        for key, column in record["answers"].items()
+    }
+    return record | {"answers": answers}

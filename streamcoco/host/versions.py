@@ -17,6 +17,9 @@ from streamcoco.host.store import Drop, Saved, Snapshot, Span, Store, Write
 from streamcoco.host.version import ModelVersion
 from streamcoco.results import Finalized
 
+# Of max_results. Expired results are dropped this many at once, as each drop rewrites some pages.
+_EXPIRED_SHARE = 0.01
+
 
 class Versions:
     def __init__(self, name: str, settings: StreamSettings, limits: Limits) -> None:
@@ -68,8 +71,10 @@ class Versions:
         if not (self.writes or snapshots):
             return False
         oldest = self.oldest_cursor
+        if oldest - self.span.start < _EXPIRED_SHARE * self._limits.max_results:
+            oldest = 0
         freed = store.commit(self.name, [*self.writes, *snapshots], oldest)
-        self.span = Span(oldest, self.span.stop, self.span.nbytes - freed)
+        self.span = Span(oldest or self.span.start, self.span.stop, self.span.nbytes - freed)
         self.writes, self.erasing = [], None
         for model, snapshot in zip(new, snapshots, strict=True):
             model.note_snapshot(snapshot, seconds=0.0)

@@ -90,7 +90,7 @@ def test_every_kind_of_call_is_replayed_from_the_journal(start, state, tmp_path,
 
 def test_snapshots_keep_the_journal_and_the_file_bounded(start, state, monkeypatch):
     monkeypatch.setattr(version, "_MIN_JOURNAL_BYTES", 0)
-    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.5)
+    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.25)
     host = start(state, horizon=100)
     journal = []
     for number in range(150):
@@ -111,7 +111,7 @@ def test_leaving_shadow_mode_keeps_what_was_learned(start, state):
 def test_a_growing_stream_weighs_its_journal_against_the_next_snapshot(start, monkeypatch):
     monkeypatch.setattr(version, "_MIN_JOURNAL_BYTES", 0)
     monkeypatch.setattr(version, "_MIN_REPLAY_SECONDS", float("inf"))
-    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.5)
+    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.25)
     sizes, snapshot = [], version.ModelVersion.snapshot
 
     def measured(model, due):
@@ -124,7 +124,7 @@ def test_a_growing_stream_weighs_its_journal_against_the_next_snapshot(start, mo
     for row in range(0, 3000, 100):
         relabel(host, row, row + 100)
     assert len(sizes) > 1
-    assert all(journal > 0.5 * size for journal, size in sizes[1:])
+    assert all(journal > 0.25 * size for journal, size in sizes[1:])
 
 
 BLAS_THREADS = """
@@ -274,7 +274,7 @@ def contents(folder):
 
 def test_a_deleted_stream_is_in_no_file(start, tmp_path, monkeypatch):
     monkeypatch.setattr(version, "_MIN_JOURNAL_BYTES", 0)
-    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.5)  # So that pages are freed and moved.
+    monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.25)  # So that pages are freed and moved.
     host = start(tmp_path)
     for row in range(0, 400, 10):
         private = [f"private-{item}" for item in ids(row, row + 10)]
