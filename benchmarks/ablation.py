@@ -1,6 +1,6 @@
 """What each part of the method adds: the change in the mean gain when it is left out.
 
-python -m benchmarks.ablation DATA
+python -m benchmarks.ablation DATA...
 """
 
 import argparse
@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.replay import REGIMES, gains, heading, load, show
-from streamcoco.engine import engine
+from streamcoco.engine import engine, safeguards
 from streamcoco.engine.evidence import catalog, trust
 from streamcoco.engine.quality import guard
 
@@ -39,6 +39,7 @@ def silencing(*names: str) -> Iterator[None]:
         yield
 
 
+COLUMNS = ("side", "shares", "sampled", "labelled")
 REMOVALS = {
     "the graphs: votes and cuts": silencing("features", "side_features", "links"),
     "the cuts, with votes given their share": patch.object(engine, "CUT_SHARE", 0.0),
@@ -51,20 +52,29 @@ REMOVALS = {
     "order": silencing("order"),
     "examples": silencing("examples"),
     "recent": silencing("recent"),
+    "bias": silencing("bias"),
+    "frequency": silencing("frequency"),
+    "confusions": silencing("confusions"),
+    "linear": silencing("linear"),
+    "spreading": silencing("spreading"),
+    "the need for proof": patch.object(trust, "PROOF", (-1.0, 0.0)),
+    "the ceiling": patch.object(safeguards.Ceiling, "apply", lambda *_: None),
+    "familiarity": patch.object(safeguards, "SLACK", np.inf),
+    "the operating point": patch.object(safeguards, "STRICT", 0.0),
     "the guard": patch.object(guard, "TRIP", np.inf),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of recorded streams")
-    streams = load(parser.parse_args().data)
+    parser.add_argument("data", type=Path, nargs="+", help="folders of recorded streams")
+    streams = load(*parser.parse_args().data)
 
     def means() -> np.ndarray:
-        return np.array([gains(streams, regime).mean() for regime in REGIMES.values()])
+        return np.array([gains(streams, REGIMES[name]).mean() for name in COLUMNS])
 
     whole = means()
-    heading("without", *REGIMES)
+    heading("without", *COLUMNS)
     for name, removal in REMOVALS.items():
         with removal:
             show(name, *(means() - whole))

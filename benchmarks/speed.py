@@ -6,6 +6,7 @@ python -m benchmarks.speed DATA
 import argparse
 import timeit
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -14,7 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.baselines import faiss_spreading, plain_recipe
-from benchmarks.replay import Stream, heading, load, show
+from benchmarks.replay import Stream, heading, load, sampled_rows, show
 from streamcoco import Config, Relabeler
 from streamcoco.engine.evidence.examples import CAPACITY
 from streamcoco.host.warmup import warm_up
@@ -42,11 +43,15 @@ def call_times(stream: Stream, batch: int, calls: int, labelled: bool = False) -
     config = Config(score_kind=str(stream["score_kind"]), window=WINDOW)
     relabeler = Relabeler(range(scores.shape[1]), config)
     ids = relabeler.push(scores[:full], features=features[:full]).ids
+    truth, is_sampled = np.resize(stream["label"], len(scores)), sampled_rows(len(scores))
     if labelled:
-        relabeler.feedback(ids[-CAPACITY:], np.resize(stream["label"], full)[-CAPACITY:])
+        relabeler.feedback(ids[-CAPACITY:], truth[full - CAPACITY : full])
     times = [perf_counter()]
     for start in range(full, len(scores), batch):
-        relabeler.push(scores[start : start + batch], features=features[start : start + batch])
+        rows = slice(start, start + batch)
+        ids = relabeler.push(scores[rows], features=features[rows]).ids
+        if labelled:
+            relabeler.feedback(list(compress(ids, is_sampled[rows])), truth[rows][is_sampled[rows]])
         times.append(perf_counter())
     return np.diff(times)
 
@@ -60,14 +65,14 @@ def floor_seconds(features: np.ndarray) -> float:
 def one_round(stream: Stream) -> list[float]:
     scores, features = lengthened(stream, WINDOW)
     logits = np.log(scores + 1e-4) if stream["score_kind"] == "prob" else scores
-    ours, single = call_times(stream, BATCH, 16).mean(), call_times(stream, 1, 2048)
+    ours, single = call_times(stream, BATCH, 48).mean(), call_times(stream, 1, 2048)
     recipe, ready_made = (
         timeit.timeit(partial(baseline, logits, features), number=1)
         for baseline in (plain_recipe, faiss_spreading)
     )
     ratios = [recipe / ours, ready_made / ours, ours / floor_seconds(features)]
     p50, p99 = np.quantile(single, [0.5, 0.99])
-    ratios.append(call_times(stream, BATCH, 16, labelled=True).mean() / ours)
+    ratios.append(call_times(stream, BATCH, 48, labelled=True).mean() / ours)
     return [BATCH / ours, *ratios, single.mean() * BATCH / ours, 1e6 * p50, p99 / p50]
 
 
@@ -86,7 +91,7 @@ def main() -> None:
         "times faster than the plain recipe": ".1f",
         "times faster than faiss and label spreading": ".1f",
         "times the floor": ".1f",
-        "with 2,048 labels kept: times slower": ".1f",
+        "with 2,048 labels kept and 5% more arriving: times slower": ".1f",
         "one item a call: times slower for each item": ".1f",
         "one item a call: p50, µs": ".0f",
         "one item a call: p99 / p50": ".1f",

@@ -24,7 +24,7 @@ from streamcoco.core.space import FIT_ROWS, Space
 from streamcoco.core.state import Stateful, Tree, fill_ring, write_ring
 from streamcoco.core.window import Window
 from streamcoco.engine.evidence import catalog
-from streamcoco.engine.evidence.examples import Examples
+from streamcoco.engine.evidence.examples import HELD_OUT, Examples
 from streamcoco.engine.evidence.graphs import Graph
 from streamcoco.engine.evidence.learner import LabelLearner
 from streamcoco.engine.evidence.source import Items, Scene
@@ -292,6 +292,8 @@ class Engine(Stateful):
         rows = self.archive.read(np.arange(max(0, end - min(FIT_ROWS, self.archive.capacity)), end))
         groups = rows.scores.argmax(axis=1)
         slots = np.flatnonzero(self.labeling.is_class(examples.truths[: len(examples)]))
+        if end and self.scene.hold_out.likeness < 0.5:  # Then they would set the wrong metric.
+            slots = slots[examples.sequences[slots] != HELD_OUT]
         if len(slots := slots[:FIT_ROWS]):
             rows = Rows.join(rows, examples.rows.read(slots))
             groups = np.append(groups, self.labeling.spread(examples.truths[slots]).argmax(axis=1))

@@ -21,6 +21,7 @@ _REASONS = {
     "pairs": "the model's one-vs-one margins",
     "proportions": "how often each class is expected",
     "bias": "a correction for the model's bias",
+    "frequency": "how common each class is",
     "confusions": "the mix-ups that true labels have shown",
     "centroids": "its likeness to typical items of the class",
     "side_centroids": "its likeness to typical items of the class",

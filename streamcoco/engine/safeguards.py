@@ -15,12 +15,12 @@ MAX_BONUS = 7.0  # Nats.
 CEILING = 0.35  # The share of the latest items that may change, with no more to go by.
 ZERO_SHOT_CEILING = 0.5
 DOUBT = 8.0  # It is at most this many times the error rate that the model's probabilities admit,
-ERRORS = 2.0  # and rises by this many times the model's error rate on labels.
+ERRORS = 3.0  # and rises by this many times the model's error rate on labels.
 SPAN = 256  # Items.
 _ALWAYS_ALLOWED = 2
 
 LATELY = 128  # Items.
-SURGE = 3.0  # Times its earlier share at which a label counts as unfamiliar,
+SURGE = 4.0  # Times its earlier share at which a label counts as unfamiliar,
 SLACK = 3.0  # with this many items to spare.
 NEW_CLASS = 8  # Examples after which a class that was added counts as known.
 PRIOR = 16  # The items' worth of the mix that is assumed at the start.

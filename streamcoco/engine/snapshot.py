@@ -17,6 +17,7 @@ from streamcoco.core.archive import Rows
 from streamcoco.core.batch import Layout
 from streamcoco.core.state import Tree
 from streamcoco.engine import codec
+from streamcoco.engine.evidence.examples import id_keys
 from streamcoco.engine.policy import Policy
 from streamcoco.engine.quality.ledger import SAMPLED
 from streamcoco.engine.stream import StreamState
@@ -73,6 +74,12 @@ def _upgrade(facts: Tree) -> None:
     """From format 1, in which every sample had a weight of 1 and no costs were stated."""
     facts["columns"] = {}
     facts["stream"] = {"_scores": facts["items"]["scores"]} if "items" in facts else {}
+    if "examples" in facts:
+        ids, end = facts["window"]["ids"], facts["window"]["end"]
+        rows = facts["examples"]["sequences"] - (end - len(ids))
+        is_known = rows >= 0
+        facts["examples"]["keys"] = keys = np.zeros(len(rows), np.uint64)
+        keys[is_known] = id_keys(ids[row] for row in rows[is_known].tolist())
     ledger, tally = facts["monitor"]["ledger"], facts["monitor"]["tally"]
     ledger["weights"] = ledger["steps"] = ledger["status"] == SAMPLED
     sequences, right = tally["recent"][:, :1], tally["recent"][:, 1:]

@@ -15,7 +15,7 @@ from streamcoco.core.window import Window
 from streamcoco.engine import inheritance
 from streamcoco.engine.engine import Departures, Engine
 from streamcoco.engine.evidence.examples import id_keys
-from streamcoco.engine.policy import Decisions, Policy
+from streamcoco.engine.policy import Decisions, Policy, Proposal
 from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.quality.monitor import Monitor
 from streamcoco.results import ClassName
@@ -82,7 +82,7 @@ class StreamState(Stateful):
             proposal, departures = engine.push(part, rows)
             if recorded is None:
                 base = self.policy.base_labels(part.scores, rows.scores)
-                answers = self.policy.decide(part.scores, base, proposal, self.holds_back)
+                answers = self._decide(part.scores, base, proposal)
             else:
                 answers = recorded.take(span)
             sureness = self.labeling.decide(self.labeling.logits(rows.scores, 1e-30))[1]
@@ -103,7 +103,7 @@ class StreamState(Stateful):
                 proposal.take(rows),
             )
         scores, base = read_ring(self._scores, sequences), read_ring(ledger.base, sequences)
-        return Settled(ids, self.policy.decide(scores, base, proposal, self.holds_back))
+        return Settled(ids, self._decide(scores, base, proposal))
 
     def feedback(self, sequences: Ints, truths: Labels, sampled: bool) -> None:
         engine, monitor = self.engine, self.monitor
@@ -163,6 +163,17 @@ class StreamState(Stateful):
         else:
             probabilities = self.labeling.spread(ledger.base[sequences % ledger.capacity])
         self.monitor.note_fallback(sequence, probabilities)
+
+    def _decide(self, scores: Floats, base: Labels, proposal: Proposal) -> Decisions:
+        decisions = self.policy.decide(scores, base, proposal, self.holds_back)
+        if not self.monitor.guard.active or self.is_shadow or self.engine is None:
+            return decisions
+        # The guard judges labels. Probabilities that true labels have borne out still stand.
+        earned = np.full(len(base), self.engine.trust.blend.share)
+        kept = self.policy.decide(
+            scores, base, proposal._replace(labels=base, earned=earned), False
+        )
+        return decisions._replace(probabilities=kept.probabilities)
 
     def _inherit(self, legacy: Tree, engine: Engine, arrivals: Rows) -> None:
         if not inheritance.fits(legacy, arrivals):

@@ -8,7 +8,7 @@ import pytest
 from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 
-from tests.support.data import blobs, digits, predicted
+from tests.support.data import biased, blobs, digits, predicted
 from tests.support.streams import ids, push, relabeler_for
 
 TOLERANCE = 0.005
@@ -133,7 +133,8 @@ def test_a_weak_model_gains_and_gains_more_from_each_kind_of_label():
 
 
 def test_feedback_five_windows_late_helps():
-    stream = digits()
+    """A source must learn from some labels and prove itself on later ones: two delays."""
+    stream = biased()
     late, alone = {"delay": 500, "window": 100}, gain(stream, window=100)
     fifths = [gain(stream, told=lambda row, _, n=n: row % 5 == n, **late) for n in range(5)]
     assert min(fifths) > alone
@@ -144,17 +145,17 @@ def test_late_feedback_about_a_season_that_has_passed_does_no_harm():
     """Classes come in bursts, and the model's bias for one has ended when its labels arrive."""
     stream = blobs(16_000, classes=3)
     stream = stream[np.argsort(np.arange(16_000) // 900 + stream.truth / 4, kind="stable")]
-    biased = stream.scores.copy()
-    biased[:6000, 0] *= 30
-    stream = replace(stream, scores=biased / biased.sum(axis=1, keepdims=True))
+    skewed = stream.scores.copy()
+    skewed[:6000, 0] *= 30
+    stream = replace(stream, scores=skewed / skewed.sum(axis=1, keepdims=True))
     late = gain(stream, told=lambda row, _: row % 10 == 0, delay=5 * 2048)
     assert late > gain(stream) - TOLERANCE
 
 
 def test_feedback_corrects_a_bias_toward_one_class_without_features():
     stream = blobs(6000, classes=3)
-    biased = stream.scores * np.float32([30, 1, 1])
-    stream = replace(stream, scores=biased / biased.sum(axis=1, keepdims=True))
+    skewed = stream.scores * np.float32([30, 1, 1])
+    stream = replace(stream, scores=skewed / skewed.sum(axis=1, keepdims=True))
     relabeler = relabeler_for(stream)
     for start in range(0, len(stream), 100):
         result = relabeler.push(stream.scores[start : start + 100])

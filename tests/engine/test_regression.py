@@ -21,7 +21,7 @@ def parts_of(relabeler):
 def gram_of(source, index):
     points = index.points[: len(index.examples)]
     distances = cdist(points, points, "sqeuclidean") / source._width
-    return (np.exp(-distances) + np.exp(-distances / 4)) / 2
+    return ((1 + distances / 64) ** -64 + (1 + distances / 64) ** -16) / 2
 
 
 def targets_of(stream, index):

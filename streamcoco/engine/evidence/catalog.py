@@ -10,11 +10,11 @@ from streamcoco.engine.evidence.order import Order
 from streamcoco.engine.evidence.proportions import Proportions
 from streamcoco.engine.evidence.recent import Recent
 from streamcoco.engine.evidence.regression import Regression
-from streamcoco.engine.evidence.scores import Bias, Model, Pairs, Tempered, Walk
+from streamcoco.engine.evidence.scores import Bias, Frequency, Model, Pairs, Tempered, Walk
 from streamcoco.engine.evidence.source import Scene, Source
 from streamcoco.engine.evidence.spreading import Spreading
 
-MAX_SOURCES = 12  # For budgeting memory: few streams have more.
+MAX_SOURCES = 13  # For budgeting memory: few streams have more.
 
 
 def sources_for(
@@ -32,7 +32,7 @@ def sources_for(
     if config.proportions is not None:
         sources.append(Proportions(scene, shares))
     if not config.multilabel:
-        sources += [Bias(scene, model), Linear(scene, [])]
+        sources += [Bias(scene, model), Frequency(scene), Linear(scene, [])]
     graphs = []
     if "features" in spaces:
         graphs.append(Nearest(scene, smoothness, "features", 0))

@@ -68,14 +68,6 @@ class ExampleIndex(Growing):
             gaps = self._distances(recent.points[-1][rows], recent.squares[-1][rows], held).min(1)
             self._scene.hold_out.stream_gap.add(float(_log(gaps).sum()), len(gaps))
 
-    def products(self, items: Items) -> Floats:
-        """(n, examples) the items' inner products with each example."""
-        if "example products" not in items.shared:
-            items.shared["example products"] = (
-                items.points[-1] @ self.points[: len(self.examples)].T
-            )
-        return items.shared["example products"]
-
     def _distances(self, points: Floats, squares: Floats, slots: Ints) -> Floats:
         products = (points @ self.points[: len(self.examples)].T)[:, slots]
         return np.maximum(squares[:, None] + self.squares[slots] - 2 * products, 0)

@@ -15,6 +15,7 @@ SCORES = 0.35  # The length of an item's scores beside its features, whose lengt
 SHRINKAGE = 0.05
 BORROWED = 2.0  # Each class's mean starts from this many examples' worth of the window's beliefs.
 DEPTH = 12.0  # Nats below the best class at which all others are level.
+REMOTE = 0.1  # The least that a hold-out row counts for, however far from the stream it lies.
 _GROWTH = 0.08  # A fit is due when this share of the examples is new.
 _FOLDS = 5
 _FEWEST = 4
@@ -99,12 +100,10 @@ class Linear(Source):
         self._score_scale = SCORES / max(float(np.quantile(lengths, 0.6)), 1e-6)
         self._scalings = [fit_scaling(part[:: 1 + count // 256], None) for part in features]
         truths = scene.examples.truths[:count].clip(0)
-        return (
-            self._inputs(logits, features),
-            truths,
-            scene.example_weights(by_cost=False),
-            self._believed(),
-        )
+        weights = scene.example_weights(by_cost=False)
+        # One line fits all examples, so rows from elsewhere would bend it for the stream too.
+        weights[scene.examples.held_out()] *= max(scene.hold_out.likeness, REMOTE)
+        return self._inputs(logits, features), truths, weights, self._believed()
 
     def _believed(self) -> Believed:
         scene = self.scene

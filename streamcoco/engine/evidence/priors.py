@@ -10,8 +10,9 @@ WALK = 0.25
 PAIRS = 1.0
 ORDER = 1.0
 CENTROIDS = 0.7
+ESTIMATED_SHARES = 0.1  # Shares that feedback suggests lean to the model's own.
 CORRECTIONS = 4.0  # For the examples, as far as they are corrections, which can earn nothing.
-RECENT = 2.5
+RECENT = 4.0
 # Each graph's λ at full agreement. What the model never saw is worth more.
 NEAR = 3.0
 SIDE = 8.0
@@ -27,17 +28,18 @@ ZERO_SHOT_EXAMPLES = 3.0
 FEW_LABELS = 60
 
 # Each pair gives the values at which a source starts to count, and counts in full.
-NEWS = (0.45, 0.75)  # The radius. The model scores close neighbours alike, so they bring no news.
+NEWS = (0.45, 0.65)  # The radius. The model scores close neighbours alike, so they bring no news.
 GRAPH_KAPPA = (0.1, 0.7)
 GRAPH_BACKING = (0.45, 0.6)
 GRAPH_MEMBERS = (10, 100)  # For a model that is not linear.
-ORDER_KAPPA = (0.35, 0.6)
-BLIPS = (0.02, 0.1)
+ORDER_KAPPA = (0.15, 0.6)
+BLIPS = (0.07, 0.15)
 CENTROID_KAPPA = (0.05, 0.15)  # Between neighbours. Noise has centroids too.
 CENTROID_MEMBERS = (10, 30)  # The means of fewer are mostly noise.
 BACKING = (0.5, 0.62)
 WANDER = (0.002, 0.012)
 BURSTS = (0.005, 0.02)  # Of wander too.
+RUNS = (0.35, 0.6)  # Of wander too. Each class then has a period of its own, which skews its mean.
 TIGHT = (0.7, 0.8)  # κ between neighbours, where the classes are clusters.
 FIDELITY = (0.7, 0.85)
 SIDE_KAPPA = (0.1, 0.5)
@@ -57,6 +59,7 @@ class Signals:
     members: float = 0.0  # Items so far of a typical item's class.
     has_pairs: bool = False
     zero_shot: bool = False
+    has_shift: bool = False  # The target shares come from feedback.
     smoothness: float | None = None  # A λ that the user fixed.
     features_kappa: float = 0.0
     features_radius: float = 0.0  # The typical squared distance to the k-th neighbour.
@@ -87,7 +90,7 @@ def prior_weights(signals: Signals) -> dict[str, float]:
     moving = ramp(signals.wander, *WANDER) * ramp(kappa, *TIGHT)
     centroids = max(
         ramp(signals.backing, *BACKING) * simple * news,
-        moving * linear * ramp(signals.fidelity, *FIDELITY),
+        moving * linear * ramp(signals.fidelity, *FIDELITY) * (1 - ramp(signals.wander, *RUNS)),
     )
     centroids *= ramp(kappa, *CENTROID_KAPPA) * ramp(signals.members, *CENTROID_MEMBERS)
     corrected = signals.corrections / (signals.corrections + FEW_CORRECTIONS)
@@ -103,9 +106,9 @@ def prior_weights(signals: Signals) -> dict[str, float]:
         return full * ramp(kappa, *GRAPH_KAPPA) if fixed is None else fixed
 
     side_graph = nearest(signals.side_features_radius) if side_kappa is None else SIDE * side
-    weights = dict.fromkeys(("bias", "confusions", "linear", "spreading"), 0.0)
+    weights = dict.fromkeys(("bias", "frequency", "confusions", "linear", "spreading"), 0.0)
     weights |= score_weights(signals.linearity, signals.has_pairs) | {
-        "proportions": 1.0,
+        "proportions": ESTIMATED_SHARES if signals.has_shift else 1.0,
         "centroids": CENTROIDS * centroids,
         "side_centroids": side * simple,
         "examples": CORRECTIONS * corrected * news * ramp(kappa, *GRAPH_KAPPA),

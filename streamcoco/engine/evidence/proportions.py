@@ -1,5 +1,7 @@
 """Label proportions: a multiplier for each class, which steers its share toward a target."""
 
+from typing import Any
+
 import numpy as np
 
 from streamcoco.core.arrays import Floats
@@ -21,6 +23,9 @@ class Proportions(Source):
         super().__init__(scene)
         self._shares = shares
         self.multipliers = Multipliers(scene.labeling.classes)
+
+    def signals(self) -> dict[str, Any]:
+        return {"has_shift": self._shares is None and self.scene.sample.shift is not None}
 
     def target(self) -> Floats:
         """The shares that were given, or else the model's own, corrected by feedback."""

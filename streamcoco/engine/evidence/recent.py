@@ -13,6 +13,7 @@ from streamcoco.engine.evidence.source import Items, Scene, Source
 
 SPAN = 500  # Items.
 DOUBT = 0.05  # The weight of an imagined example on which the model is right.
+LATEST = 512  # Examples. Earlier ones are seldom recent, and would cost as much time.
 _HEAVIEST = 20  # Only this many examples are used for an item,
 _FARTHEST = 20.0  # and none that weighs less than exp(-20).
 
@@ -29,19 +30,20 @@ class Recent(Source):
         index = self._index
         if not (count := len(index.examples)) or items.own_examples is not None:
             return None
-        sequences = index.examples.sequences[:count]
+        slots = np.arange(max(0, index.examples.added - LATEST), index.examples.added) % count
+        sequences = index.examples.sequences[slots]
         if (newest := sequences.max()) < 0:
             return None
         scale = np.float32(1 / self.scene.spaces[-1].radius)
-        costs = index.squares[:count] * scale
+        costs = index.squares[slots] * scale
         costs[sequences < 0] = np.inf
         # Ages count back from the newest label, so that late feedback is not all stale.
         ages = ((newest - sequences) / SPAN).astype(np.float32)
         item_ages = (np.maximum(newest - items.sequences, 0) / SPAN).astype(np.float32)
-        cheapest = _cheapest(
-            index.products(items), items.squares[-1], scale, costs, item_ages, ages, _HEAVIEST
-        )
-        return _average(cheapest, self.scene.example_weights(), index.residuals, DOUBT)
+        products = items.points[-1] @ index.points[slots].T
+        cheapest = _cheapest(products, items.squares[-1], scale, costs, item_ages, ages, _HEAVIEST)
+        says = self.scene.example_weights()[slots]
+        return _average(cheapest, says, index.residuals[slots], DOUBT)
 
 
 @kernel

@@ -12,6 +12,7 @@ from scipy import linalg
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
+from streamcoco.core.state import fill_ring
 from streamcoco.engine.evidence.example_index import ExampleIndex
 from streamcoco.engine.evidence.source import Items, Scene, Source
 
@@ -20,6 +21,8 @@ LEFT = 0.7  # The share of an example's opinion that the coefficients need not e
 WIDTH = 1.5  # In typical squared distances from an example to its `_RANK`-th nearest.
 RIDGE = 0.05
 _RANK = 10
+_FRESH = 0.1  # An item's estimate holds until this share of the examples is new.
+_FARTHEST = np.float32(2)  # Beyond it k is as good as 0, and its powers would be slow subnormals.
 _BLOCK = 64  # Examples corrected for a call's labels, and 4 more for each label.
 _GROWTH = 1.5  # A full solve is due when the examples have grown by this factor,
 _STALE = 0.2  # or when the say of hold-out rows or of feedback has moved this much.
@@ -27,6 +30,7 @@ _STALE = 0.2  # or when the say of hold-out rows or of feedback has moved this m
 
 class Regression(Source):
     STATE = ("_width", "_solved", "_epoch", "_says")
+    RINGS = ("_estimates", "_expiries")
     name = "examples"
     spread = 4.0
 
@@ -37,6 +41,9 @@ class Regression(Source):
         self._solved = 0  # The count of examples, the epoch and the says at the last full solve.
         self._epoch = 0
         self._says: Floats = np.zeros(2)
+        # Each item's last estimate, and the count of examples at which it must be made again.
+        self._estimates = np.zeros_like(scene.beliefs)
+        self._expiries = np.zeros(scene.window.capacity, np.int64)
 
     def signals(self) -> dict[str, Any]:
         examples = self._index.examples
@@ -50,8 +57,12 @@ class Regression(Source):
         if not (count := len(index.examples)):
             return None
         if (own := items.own_examples) is None:
-            likeness = self._likeness(index.products(items), items.squares[-1])
-            estimates = likeness @ index.coefficients[:count]
+            estimates = self._estimates[items.slots]
+            (due,) = (self._expiries[items.slots] <= index.examples.added).nonzero()
+            products = items.points[-1][due] @ index.points[:count].T
+            likeness = self._likeness(products, items.squares[-1][due])
+            estimates[due] = likeness @ index.coefficients[:count]
+            items.shared[self.name] = items.slots[due], estimates[due]
         else:  # What each would get if it were left out, in closed form.
             inverse_factor, _ = linalg.lapack.strtri(self._solve(), lower=True)
             precisions = np.square(inverse_factor).sum(axis=0)
@@ -59,7 +70,14 @@ class Regression(Source):
         estimates += np.float32(ANCHOR) * (index.opinions(items) - np.float32(0.5))
         return estimates
 
+    def commit(self, items: Items) -> None:
+        if self.name in items.shared:
+            (slots, estimates), examples = items.shared[self.name], self._index.examples
+            self._estimates[slots] = estimates
+            self._expiries[slots] = examples.added + int(_FRESH * len(examples))
+
     def observe(self, count: int) -> None:
+        fill_ring(self._expiries, self.scene.window.end - count, count, 0)
         if len(self._index.examples) and self._epoch != self.scene.spaces[-1].epoch:
             self._solve()
 
@@ -94,6 +112,7 @@ class Regression(Source):
         np.fill_diagonal(gram, 1 + RIDGE)
         factor = linalg.cholesky(gram, lower=True)
         index.coefficients[:count] = linalg.cho_solve((factor, True), self._targets())
+        self._expiries[:] = 0
         self._solved, self._epoch, self._says = count, self.scene.spaces[-1].epoch, self._says_now()
         return factor
 
@@ -110,26 +129,24 @@ class Regression(Source):
         return (residuals + (1 - LEFT) * (opinions - opinions.mean(axis=0))) * says[:, None]
 
     def _likeness(self, products: Floats, squares: Floats) -> Floats:
-        """k: the mean of a Gaussian of the chosen width and one that is four times as wide."""
-        wide = _exponents(products, squares, self._index.squares, 4 * self._width)
-        _add_narrow(np.exp(wide, out=wide).ravel())
-        return wide
+        return likeness(products, squares, self._index.squares, self._width)
 
 
 @kernel
-def _exponents(products: Floats, squares: Floats, others: Floats, width: float) -> Floats:
-    """−d² / width. Lengths count a little extra, which outweighs rounding and keeps K positive."""
-    exponents, scale = np.empty_like(products), np.float32(-1 / width)
+def likeness(products: Floats, squares: Floats, others: Floats, width: float) -> Floats:
+    """k: the mean of a bell of this width and one that is four times as wide.
+
+    The bells are rational quadratics, (1 + x / 16)⁻¹⁶ for exp(−x), which take no exponential.
+    """
+    found, scale, one = np.empty_like(products), np.float32(1 / (64 * width)), np.float32(1)
     for row in range(len(products)):
         for column in range(products.shape[1]):
+            # Lengths count a little extra, which outweighs rounding and keeps K positive.
             lengths = (squares[row] + others[column]) * np.float32(1.0001)
-            distance = lengths - np.float32(2) * products[row, column]
-            exponents[row, column] = max(distance * scale, np.float32(-15))
-    return exponents
-
-
-@kernel
-def _add_narrow(wide: Floats) -> None:
-    for at in range(len(wide)):
-        square = wide[at] * wide[at]
-        wide[at] = (wide[at] + square * square) * np.float32(0.5)
+            distance = (lengths - np.float32(2) * products[row, column]) * scale
+            wide = one / (one + min(max(distance, np.float32(0)), _FARTHEST))
+            for _ in range(4):
+                wide *= wide
+            square = wide * wide
+            found[row, column] = (wide + square * square) * np.float32(0.5)
+    return found

@@ -12,6 +12,7 @@ from streamcoco.engine.evidence.source import Items, Scene, Source
 
 LEAD = 2.0  # Nats by which a tempered source's best class typically leads its second.
 LIMIT = 30.0  # Nats. No source is surer than this.
+RARE = 0.3  # Of an even share. No class counts as rarer.
 BIAS_SPAN = 8192  # Items.
 BIAS_ITEMS = 30  # With this many, half of a class's level is believed.
 
@@ -116,6 +117,18 @@ class Bias(Source):
         scores = items.shared.get(self._model.name)
         scores = self._model.support(items) if scores is None else scores
         return rescale(scores, self._slopes, self._offsets)
+
+
+class Frequency(Source):
+    """How common each class is. It lets labels undo the pull of sources that treat all alike."""
+
+    name = "frequency"
+    spread = 0.5
+
+    def support(self, items: Items) -> Floats:
+        usual = self.scene.mix.usual
+        steadiness = 1 - self.scene.burstiness
+        return (steadiness * np.log(usual + RARE / len(usual))).astype(np.float32)[None]
 
 
 @kernel

@@ -21,7 +21,7 @@ from streamcoco.engine.evidence.shares import ModelShares
 from streamcoco.engine.policy import Policy
 
 CORRECTION = 0.25  # The weight of a label that may have been given only for a wrong answer.
-BURST = 8.0  # About how many labels share their news when the mix wanders fully.
+BURST = 3.0  # About how many labels share their news when the mix wanders fully.
 
 
 class Scene(Stateful):

@@ -21,10 +21,17 @@ from streamcoco.engine.evidence.source import Scene, Source
 
 SPAN = 500  # Labels.
 # Each pair gives the values at which the fitted weights start to count, and count in full.
-PROOF = (1.0, 6.0)  # Nats of log-likelihood that they have gained.
+PROOF = (2.5, 8.0)  # Nats of log-likelihood that they have gained.
 NET_FIXES = (1.0, 2.5)  # Standard errors by which they beat the model's accuracy on hold-out rows.
+TAUGHT = (50, 200)  # Labels that an earlier revision's weights rest on.
+ENOUGH_ROWS = 100  # Fewer hold-out rows prove less, however clear they look.
+# The loss is (1 − p^q) / q, the generalised cross-entropy, which is the log loss as q nears 0.
+# It is bounded, so the fit follows accuracy and not a few sure errors.
+Q = 0.2
+INFORMATION = 1.5  # What a label counts for. That loss is flatter than the log loss.
 _SCALE_STIFFNESS = 4.0
-_NEWTON_STEPS = 4
+_NEWTON_STEPS = 12
+_HALVINGS = 8
 _UNIT = 512  # Support is recorded in 16 bits, as this many steps to the nat.
 
 
@@ -83,10 +90,12 @@ class Trust(Growing):
         scale = (safe @ pull + _SCALE_STIFFNESS) / (safe @ curvature @ safe + _SCALE_STIFFNESS)
         safe = safe * np.clip(scale, 0.1, 10)
         step = self._fitted - safe
-        proven = feedback * self._feedback + hold_out * self._accuracy_proof * self._hold_out
-        gained = step @ (proven[-1] - proven[:-1] @ (safe + step / 2))
+        middle = safe + step / 2
+        by_feedback = feedback * step @ (self._feedback[-1] - self._feedback[:-1] @ middle)
+        by_all = step @ (pull - curvature @ middle)
+        proof = max(ramp(by_feedback, *PROOF), self._accuracy_proof * ramp(by_all, *PROOF))
         # A zero-shot model is no safe expert, so on a steady stream the fit needs no proof.
-        share = max(ramp(gained, *PROOF), scene.zero_shot * (1 - scene.burstiness))
+        share = max(proof, scene.zero_shot * (1 - scene.burstiness))
         self.weights = safe + share * step
 
     def record(
@@ -132,7 +141,8 @@ class Trust(Growing):
         gains = (fitted == truths) * weights - (
             self._labeling.model_labels(scores) == truths
         ) * weights
-        self._accuracy_proof = ramp(gains.sum() / np.sqrt(np.square(gains).sum() + 1), *NET_FIXES)
+        net = gains.sum() / np.sqrt(np.square(gains).sum() + 1)
+        self._accuracy_proof = ramp(net, *NET_FIXES) * min(1.0, weights.sum() / ENOUGH_ROWS)
         self.settle()
         self._compare(support, scores, truths, weights, held_out=True)
         self.settle()
@@ -156,6 +166,18 @@ class Trust(Growing):
             quadratic[np.ix_([*ours, -1], ours)] = saved[name][np.ix_([*theirs, -1], theirs)]
             setattr(self, name, quadratic)
         self.settle()
+        if "priors" not in saved:
+            # Revision 1 had other priors. Where labels bore its weights out, start from those.
+            weights = np.zeros_like(self.weights)
+            weights[ours] = saved["weights"][theirs]
+            spreads = np.array([source.spread or np.inf for source in self._sources])
+            quadratic = self._feedback + self._scene.hold_out.likeness * self._hold_out
+            missing = (
+                quadratic[:-1] @ weights - quadratic[-1] + (weights - self.priors) / spreads**2
+            )
+            taught = ramp(int((self._scene.examples.sequences > 0).sum()), *TAUGHT)
+            self._feedback[-1, ours] += taught * (missing * (weights > 0))[ours]
+            self.settle()
 
     def fade(self, keep: float) -> None:
         self._feedback, self._hold_out = keep * self._feedback, keep * self._hold_out
@@ -169,36 +191,55 @@ class Trust(Growing):
             labeling.model_probabilities(scores),
             labeling.probabilities(self.weights.astype(np.float32) @ support),
         )
-        if labeling.multilabel:
-            model, engine = (np.where(truths > 0, each, 1 - each) for each in both)
-        else:
-            model, engine = (labeling.chance_of(each, truths) for each in both)
+        model, engine = (self._chances(each, truths) for each in both)
         self.blend.add(model, engine, weights, held_out)
 
     def _fit(self, quadratic: Floats, support: Floats, truths: Labels, counts: Floats) -> None:
         """Add to `quadratic` the rows' likelihood, expanded around the weights they lead to."""
-        before, targets, weights = quadratic.copy(), self._labeling.spread(truths), self._fitted
+        before, weights = quadratic.copy(), self._fitted
         counts = counts.reshape(len(truths), -1).astype(np.float32)
+        # This loss favours probabilities that are too sharp by 1 / (1 − q), so fit it on such.
+        support, counts = support / np.float32(1 - Q), counts * np.float32(INFORMATION)
         for _ in range(_NEWTON_STEPS):
-            gradient, hessian = self._derivatives(support, targets, counts, weights)
+            gradient, hessian = self._derivatives(support, truths, counts, weights)
             quadratic[:] = before + np.vstack([hessian, hessian @ weights + gradient])
             self.settle()
             step = self._fitted - weights
-            size = np.abs(step).max()
-            if size < 0.1:
+            if np.abs(step).max() < 0.1:
                 break
-            weights = weights + step / max(1.0, size)  # A full step overshoots from far away.
+            # From far away a full step overshoots. Halve it until the expansion holds well enough.
+            start = self._likelihood(support, truths, counts, weights)
+            slope, bend = gradient @ step, step @ hessian @ step
+            for size in 0.5 ** np.arange(_HALVINGS):
+                gained = self._likelihood(support, truths, counts, weights + size * step) - start
+                if gained >= size * slope - (size**2 / 2 + size / 4) * bend - 0.01:
+                    break
+            weights = weights + size * step
+
+    def _likelihood(
+        self, support: Floats, truths: Labels, counts: Floats, weights: Floats
+    ) -> float:
+        probabilities = self._labeling.probabilities(weights.astype(np.float32) @ support)
+        chances = self._chances(probabilities, truths)
+        return float((chances.reshape(len(counts), -1) ** Q * counts).sum() / Q)
+
+    def _chances(self, probabilities: Floats, truths: Labels) -> Floats:
+        """The probability of each true label, or of each of its marks."""
+        if self._labeling.multilabel:
+            return np.where(truths > 0, probabilities, 1 - probabilities)
+        return self._labeling.chance_of(probabilities, truths)
 
     def _derivatives(
-        self, support: Floats, targets: Floats, counts: Floats, weights: Floats
+        self, support: Floats, truths: Labels, counts: Floats, weights: Floats
     ) -> tuple[Floats, Floats]:
         """The log-likelihood's gradient (S,) and negated Hessian (S, S) at `weights`."""
         probabilities = self._labeling.probabilities(weights.astype(np.float32) @ support)
+        counts = counts * self._chances(probabilities, truths).reshape(len(counts), -1) ** Q
         if self._labeling.multilabel:
             variances: Floats = probabilities * (1 - probabilities)
         else:
             support, variances = support - support @ probabilities[:, :, None], probabilities
-        errors = (targets - probabilities) * counts
+        errors = (self._labeling.spread(truths) - probabilities) * counts
         gradient = (support @ errors[:, :, None]).sum(axis=(0, 2), dtype=float)
         hessian = (support * (variances * counts)[:, None]) @ support.transpose(0, 2, 1)
         return gradient, hessian.sum(axis=0, dtype=float)
