@@ -39,7 +39,7 @@ def silencing(*names: str) -> Iterator[None]:
         yield
 
 
-COLUMNS = ("side", "shares", "sampled", "labelled")
+COLUMNS = ("side", "shares", "labelled")
 REMOVALS = {
     "the graphs: votes and cuts": silencing("features", "side_features", "links"),
     "the cuts, with votes given their share": patch.object(engine, "CUT_SHARE", 0.0),

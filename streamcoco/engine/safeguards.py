@@ -15,7 +15,7 @@ MAX_BONUS = 7.0  # Nats.
 CEILING = 0.35  # The share of the latest items that may change, with no more to go by.
 ZERO_SHOT_CEILING = 0.5
 DOUBT = 8.0  # It is at most this many times the error rate that the model's probabilities admit,
-ERRORS = 3.0  # and rises by this many times the model's error rate on labels.
+ERRORS = 5.0  # and rises by this many times the model's error rate on labels.
 SPAN = 256  # Items.
 _ALWAYS_ALLOWED = 2
 
