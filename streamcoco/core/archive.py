@@ -48,6 +48,16 @@ class Rows(NamedTuple):
         return sum(column.shape[1] * column.itemsize for column in self)
 
 
+def fill_missing(values: Floats, earlier: Floats) -> Floats:
+    """A copy in which each NaN is its column's median, here and in `earlier`, or else 0."""
+    missing, fillers = np.isnan(values), np.zeros(values.shape[1], values.dtype)
+    columns = np.flatnonzero(missing.any(axis=0))
+    ascending = np.sort(np.vstack([earlier[:, columns], values[:, columns]]), axis=0)  # NaN last.
+    known = (~np.isnan(ascending)).sum(axis=0)
+    fillers[columns] = np.nan_to_num(ascending[(known - 1) // 2, np.arange(len(columns))])
+    return np.where(missing, fillers, values)
+
+
 class Archive(Growing):
     """A ring of the latest `capacity` rows, with the widths and types of `like`."""
 

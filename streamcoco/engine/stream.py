@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcoco.config import Config
-from streamcoco.core.archive import Rows
+from streamcoco.core.archive import Rows, fill_missing
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch, Layout
 from streamcoco.core.labeling import Labels
@@ -19,6 +19,8 @@ from streamcoco.engine.policy import Decisions, Policy, Proposal
 from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.quality.monitor import Monitor
 from streamcoco.results import ClassName
+
+_FILL_FROM = 256  # Earlier items that give the medians for missing features.
 
 
 class Settled(NamedTuple):
@@ -185,4 +187,15 @@ class StreamState(Stateful):
 
     def _rows(self, batch: Batch) -> Rows:
         scores = self.policy.decision_scores(batch.scores, batch.base_labels)
-        return Rows.of(batch, self.labeling, scores)
+        rows = Rows.of(batch, self.labeling, scores)
+        for name in ("features", "side_features"):
+            values = getattr(rows, name)
+            if values.size and np.isnan(values).any():
+                # A call of one item has no median of its own.
+                earlier, end = values[:0], self.window.end
+                if self.engine is not None:
+                    ring = getattr(self.engine.archive, name)
+                    count = min(end, _FILL_FROM, len(ring))
+                    earlier = read_ring(ring, np.arange(end - count, end))
+                rows = rows._replace(**{name: fill_missing(values, earlier)})
+        return rows

@@ -45,7 +45,7 @@ def read_tokens(rows: list[Any], classes: Classes, multilabel: bool) -> Floats:
     values = np.empty((len(rows), len(classes)))
     for row, entry in enumerate(rows):
         chances: dict[int, float] = {}
-        listed = []
+        listed, others = [], []
         for token, logprob in token_pairs(row, entry):
             if logprob is None:
                 continue
@@ -57,6 +57,14 @@ def read_tokens(rows: list[Any], classes: Classes, multilabel: bool) -> Floats:
             column = classes.column(token, free_text=True)
             if column is not None and column != UNKNOWN:
                 chances[column] = chances.get(column, 0.0) + listed[-1]
+            elif isinstance(token, str):
+                others.append((token, listed[-1]))
+        whole = set(chances)
+        for token, chance in others:
+            # A long name comes in several tokens, and only the first is here.
+            begun = [column for column in classes.begun_by(token) if column not in whole]
+            for column in begun:
+                chances[column] = chances.get(column, 0.0) + chance / len(begun)
         share = 0.0
         if chances and not multilabel:
             # A class that was not listed is less likely than each token that was.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from streamcoco.config import plain, shown
-from streamcoco.core.arrays import Floats
 from streamcoco.errors import item_error
 from streamcoco.inputs.containers import is_collection, is_null
 from streamcoco.inputs.digests import hash_text
@@ -60,16 +59,6 @@ def as_numbers(field: str, rows: list[Any]) -> list[Any]:
                 "numbers. Send null for a missing value, or the whole column as text.",
             )
     return converted
-
-
-def fill_missing(values: Floats, missing: np.ndarray) -> Floats:
-    """A copy in which a missing value is its column's median in this call, or else 0."""
-    known = (~missing).sum(axis=0)
-    columns = np.flatnonzero((known > 0) & (known < len(values)))
-    fillers = np.zeros(values.shape[1], values.dtype)
-    ascending = np.sort(values[:, columns], axis=0)  # NaN comes last.
-    fillers[columns] = ascending[(known[columns] - 1) // 2, np.arange(len(columns))]
-    return np.where(missing, fillers, values)
 
 
 def _is_row(cells: Any) -> bool:

@@ -1,5 +1,6 @@
 """Class names, and the spellings that mean the same class."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -12,9 +13,10 @@ from streamcoco.errors import InputError
 from streamcoco.inputs.containers import list_of
 from streamcoco.inputs.ids import is_text, whole_number
 from streamcoco.inputs.limits import MAX_CLASS_NAME_LENGTH, MAX_CLASSES
-from streamcoco.inputs.spelling import ClassNames
+from streamcoco.inputs.spelling import ClassNames, free_key
 
 ClassName = str | int | bool
+_SHORTEST_START = 3  # Letters. "I" and "As" start sentences more often than names.
 UNKNOWN = -1
 NEW_MODEL_HINT = "For a new model version, start a new stream or version."
 
@@ -47,6 +49,18 @@ class Classes:
             return column
         spellings = self._free_spellings if free_text else self._spellings
         return self._by_text.get(spellings.find(text) or "", UNKNOWN)
+
+    def begun_by(self, token: str) -> list[int]:
+        """The columns of the classes whose names start with this token, unless it is very short."""
+        key = free_key(token)
+        if len(key) < _SHORTEST_START:
+            return []
+        start, stop = (bisect_left(self._keys, (end,)) for end in (key, key + "\U0010ffff"))
+        return [column for _, column in self._keys[start:stop]]
+
+    @cached_property
+    def _keys(self) -> list[tuple[str, int]]:
+        return sorted((free_key(text), column) for text, column in self._by_text.items())
 
     @cached_property
     def _free_spellings(self) -> ClassNames:

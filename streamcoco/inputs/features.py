@@ -10,7 +10,7 @@ from streamcoco.config import plain, shown
 from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.batch import Width
 from streamcoco.errors import InputError, item_error
-from streamcoco.inputs.cells import as_numbers, fill_missing
+from streamcoco.inputs.cells import as_numbers
 from streamcoco.inputs.containers import (
     Rows,
     column_names,
@@ -24,7 +24,7 @@ from streamcoco.inputs.digests import absorb_rows, hash_columns, hash_text
 from streamcoco.inputs.limits import HASHED_FEATURES, MAX_FEATURES, MAX_MAGNITUDE
 from streamcoco.inputs.matrices import check_and_absorb, matrix_of, number_of, refuse_number
 
-_MISSING_IN_DIGESTS = -MAX_MAGNITUDE  # What fills a gap depends on the call, and a retry must not.
+_MISSING_IN_DIGESTS = -MAX_MAGNITUDE  # NaN has many bit patterns, and a retry may use another.
 
 
 def read_features(
@@ -32,7 +32,8 @@ def read_features(
 ) -> tuple[Floats, Width]:
     """Dense features (n, d), mixed into the digests, and the width that the caller sent.
 
-    `order` has the names of an earlier table's columns, which a table's are matched to.
+    A missing value is NaN. `order` has the names of an earlier table's columns, which a table's
+    are matched to.
     """
     width: Width
     if type(features) is not np.ndarray and is_sparse(features):
@@ -56,7 +57,6 @@ def read_features(
     if absorb_rows(values, MAX_MAGNITUDE, digests) >= 0:
         digests[:], missing = before, np.isnan(values)
         check_and_absorb(field, np.where(missing, _MISSING_IN_DIGESTS, values), digests)
-        values = fill_missing(values, missing)
     return values, width
 
 

@@ -23,7 +23,7 @@ from streamcoco.tables.pipeline import Pipeline
 from streamcoco.tables.write.staging import Staging
 
 _FORMAT = "streamcoco-relabel-state"
-VERSION = 1
+VERSION = 2
 SAVE_SECONDS = 10.0
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError)
 

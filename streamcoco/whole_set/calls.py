@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcoco.config import Config, shown
+from streamcoco.core.archive import fill_missing
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.cuts import solve
@@ -142,7 +143,11 @@ def _classes(width: int, headers: list[Any] | None, config: Config) -> list[Any]
 
 
 def _graph(batch: Batch, pairs: Ints | None, gains: Floats, config: Config) -> _Graph | None:
-    views = [view for view in (batch.features, batch.side_features) if view is not None]
+    views = [
+        fill_missing(view, view[:0])
+        for view in (batch.features, batch.side_features)
+        if view is not None
+    ]
     if config.smoothness == 0 or len(batch) < 2:
         return None
     points = joint_points(views, gains.argmax(axis=1), config.metric) if views else None

@@ -80,7 +80,7 @@ def test_fair_labels_count_again_after_complaints():
     assert relabeler.stats().accuracy.base == pytest.approx(stream.base_accuracy, abs=0.03)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("shares", [[0.95, 0.05], [0.85, 0.1, 0.05]])
 def test_hold_out_rows_with_equal_classes_on_a_skewed_stream(shares, seed):
     held = exact(450, shares, drawn=[1 / len(shares)] * len(shares), seed=seed + 10)

@@ -43,6 +43,14 @@ def test_spellings_add_up_and_other_tokens_are_passed_over(answer):
     assert chances[2] < chances[0]
 
 
+def test_a_token_counts_for_the_names_that_it_starts():
+    classes = ["positive", "negative", "card_lost", "card_late", "invoice"]
+    tokens = {" Neg": 0.5, "positive": 0.05, "pos": 0.01, "card": 0.3, "I": 0.1}
+    row = {token: log(chance) for token, chance in tokens.items()}
+    chances = np.exp(read([row], "logprob", classes)[0])
+    np.testing.assert_allclose(chances / chances[1], [0.1, 1, 0.3, 0.3, 0.02], atol=1e-3)
+
+
 def test_a_lone_logprob_says_how_sure_the_answer_is():
     rows = [{"token": "no", "logprob": log(chance)} for chance in (0.999, 0.55, 0.3)]
     chances = softmax(read(rows, "logprob", ["no", "yes"]), axis=1)[:, 0]

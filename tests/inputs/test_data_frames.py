@@ -98,10 +98,11 @@ def test_categories_and_gaps_are_ordinary_features(table):
     columns = {"age": [30.0, None, 50.0, 90.0], "plan": ["free", "pro", "free", None]}
     reader = Reader(["cat", "dog"], Config())
     whole = reader.batch(scores=[0.5] * 4, features=table(columns))
-    assert whole.features[:, 0].tolist() == [30, 50, 50, 90]
+    np.testing.assert_array_equal(whole.features[:, 0], [30, np.nan, 50, 90])
     free, pro, again, gap = whole.features[:, 1]
-    assert free == again == gap != pro
-    for row in range(4):  # Alone it has other fillers, and is still known as a retry.
+    assert free == again != pro
+    assert np.isnan(gap)
+    for row in range(4):  # Alone, it is still known as a retry.
         alone = reader.batch(
             scores=[0.5], features=table({k: [v[row]] for k, v in columns.items()})
         )
@@ -113,7 +114,8 @@ def test_pandas_own_types_are_features():
         {"a": pd.array([1, None, 3], "Int64"), "b": pd.Categorical(["x", None, "x"])}
     )
     read = Reader([0, 1], Config()).batch(scores=[0.5] * 3, features=frame).features
-    assert (read[:, 0].tolist(), len(set(read[:, 1]))) == ([1, 1, 3], 1)
+    np.testing.assert_array_equal(read, [[1, read[2, 1]], [np.nan, np.nan], [3, read[0, 1]]])
+    assert np.isfinite(read[0, 1])
 
 
 def test_sliced_chunked_and_fixed_size_lists():

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import pdist
 
-from streamcoco import Config, InputError
+from streamcoco import Config, InputError, Relabeler
 from streamcoco.inputs import Reader
 
 READER = Reader(["no", "yes"], Config())
@@ -206,8 +206,13 @@ def test_proportions_must_name_each_class_once(shares, message):
 
 
 @pytest.mark.parametrize("gap", [None, np.nan, "", "N/A"])
-def test_a_missing_feature_is_its_columns_median(gap):
-    assert batch(4, features=[[1], [gap], [2], [9]]).features.tolist() == [[1], [2], [2], [9]]
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_missing_feature_is_its_columns_median_however_small_the_call(gap, size):
+    relabeler, features = Relabeler(["a", "b"]), [[1, gap], [9, gap], [2, gap], [gap, gap]]
+    for start in range(0, 4, size):
+        relabeler.push([[0.4, 0.6]] * size, features=features[start : start + size])
+    kept = relabeler._stream.engine.archive.features[:4]
+    assert kept.tolist() == [[1, 0], [9, 0], [2, 0], [2, 0]]
 
 
 def test_a_missing_value_in_a_mapping_is_a_missing_key():

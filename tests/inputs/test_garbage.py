@@ -53,7 +53,10 @@ def test_junk_is_refused_or_made_sound(junk):
             with suppress(InputError):
                 batch = reader.batch(**{"scores": np.eye(2), field: junk})
                 assert batch.scores.shape == (len(batch), 2)
-                for values in (batch.scores, batch.features, batch.ovo, batch.timestamps):
+                if batch.features is not None:  # NaN is a gap, which the stream fills.
+                    assert not np.isinf(batch.features).any()
+                    assert batch.features.flags.carray
+                for values in (batch.scores, batch.ovo, batch.timestamps):
                     assert values is None or (np.isfinite(values).all() and values.flags.carray)
         with suppress(InputError):
             assert len(reader.truths(junk, 2)) == 2

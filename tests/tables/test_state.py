@@ -100,19 +100,20 @@ def test_a_damaged_or_newer_state_is_refused(tmp_path, state):
         state.write_bytes(damaged)
         assert "damaged" in refusal(*arguments)
     with zipfile.ZipFile(state, "w") as archive:
-        archive.writestr("manifest.json", json.dumps({"version": 2}))
+        archive.writestr("manifest.json", json.dumps({"version": 3}))
     assert "newer" in refusal(*arguments)
 
 
-def test_a_version_1_state_opens(tmp_path):
-    state = shutil.copy(FIXTURES / "version-1.state", tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_state_of_each_version_opens(tmp_path, version):
+    state = shutil.copy(FIXTURES / f"version-{version}.state", tmp_path)
     flags = ["-o", tmp_path / "out.csv", "--state", state, "--stream", "tenant"]
     text = (FIXTURES / "day-1.csv").read_text()
     new_row = "new," + text.splitlines()[1].partition(",")[2]
     (tmp_path / "day-2.csv").write_text(f"{text}{new_row}\n")
     succeed("relabel", tmp_path / "day-2.csv", *flags)
     *repeated, new = load(tmp_path / "out.csv")
-    assert repeated == load(FIXTURES / "version-1-relabeled.csv")
+    assert repeated == load(FIXTURES / f"version-{version}-relabeled.csv")
     assert new["id"] == "new"
     (tmp_path / "day-2.csv").write_text(text.replace("00000,", "00001,"))
     assert "with other values" in refusal("relabel", tmp_path / "day-2.csv", *flags)

@@ -141,7 +141,12 @@ class Trust(Growing):
         gains = (fitted == truths) * weights - (
             self._labeling.model_labels(scores) == truths
         ) * weights
-        net = gains.sum() / np.sqrt(np.square(gains).sum() + 1)
+        # The estimate of the stream's mix leans to the rows' own. So the fit must also win if it
+        # lies twice as far from theirs.
+        further = gains
+        if not self._labeling.multilabel:
+            further = gains * self._scene.hold_out.class_weights[truths]
+        net = min(each.sum() / np.sqrt(np.square(each).sum() + 1) for each in (gains, further))
         self._accuracy_proof = ramp(net, *NET_FIXES) * min(1.0, weights.sum() / ENOUGH_ROWS)
         self.settle()
         self._compare(support, scores, truths, weights, held_out=True)
