@@ -19,19 +19,19 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import inlined, kernel
 from streamcoco.core.keys import EMPTY, distance_of, offer, pack, tag_of
-from streamcoco.core.state import Stateful, write_ring
+from streamcoco.core.state import Growing, Tree, write_ring
 
 _BLOCK = 64  # Candidates screened at once, one for each bit of a mask.
 
 
-class NeighborGraph(Stateful):
+class NeighborGraph(Growing):
     STATE = ("first", "end")
     RINGS = ("points", "norms", "nearest", "oldest", "newer", "newer_radius", "band", "band_sizes")
 
     def __init__(self, capacity: int, width: int, k: int, first: int = 0) -> None:
         self.capacity = capacity
         self.first = self.end = first
-        self.points = np.zeros((capacity, width), np.float32)
+        self.points = np.zeros((1, width), np.float32)  # The one wide ring, so it alone grows.
         self.norms = np.zeros(capacity, np.float32)
         self.nearest = np.zeros((capacity, k), np.int64)
         self.oldest = np.zeros(capacity, np.int64)  # None of an item's nearest came before this.
@@ -40,21 +40,28 @@ class NeighborGraph(Stateful):
         room = int(1.5 * k * (1 + math.log(max(capacity / k, 1)))) + 4
         self.band = np.zeros((capacity, room), np.int64)  # Newest first.
         self.band_sizes = np.zeros(capacity, np.int32)  # Above `room` when it did not fit.
-        self._rings = [getattr(self, name) for name in self.RINGS]
+        self._rings = [getattr(self, name) for name in self.RINGS[1:]]
+        self.reserve(first)
 
     def add(self, points: Floats) -> None:
         """Append (n, d) float32 points. The graph must have room for them."""
         start = self.end
         self.end += len(points)
+        self.reserve(self.end)
         write_ring(self.points, start, points)
-        _insert(points @ self.points[: self.end].T, start, self.first, *self._rings[1:])
+        _insert(points @ self.points[: self.end].T, start, self.first, *self._rings)
 
     def evict_before(self, first: int) -> None:
         if first > self.first:
             self.first = first
             self.end = max(self.end, first)
+            self.reserve(self.end)
             lists = (self.nearest, self.oldest, self.newer, self.band, self.band_sizes)
             _refill(first, self.end, self.points, *lists)
+
+    def export(self, items: int) -> Tree:
+        self.reserve(items)  # A graph that is catching up is behind the stream.
+        return super().export(items)
 
     def neighbors(self, sequences: Ints) -> tuple[Ints, Floats]:
         """(n, k) the items' nearest as sequence numbers, and their distances, or (-1, inf)."""

@@ -98,6 +98,7 @@ class Space(Stateful):
     def erase(self, slots: Ints) -> None:
         """Blank these points, and move them too far away to be any new item's neighbour."""
         for epoch in self._epochs:
+            epoch.graph.reserve(self._window.end)
             epoch.graph.points[slots], epoch.graph.norms[slots] = 0, 1e6
 
     def embed(self, rows: Rows) -> Floats:

@@ -33,6 +33,17 @@ def test_a_forgotten_item_is_in_no_saved_byte_and_no_result(row):
     assert np.isfinite(later.probabilities).all()
 
 
+def test_a_stream_of_one_item_reserves_no_window_of_features():
+    features = np.ones((1, 3072), np.float32)
+    Relabeler(["a", "b"]).push([0.5], features=features)
+    tracemalloc.start()
+    relabeler = Relabeler(["a", "b"])
+    relabeler.push([0.5], features=features)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 2048 * features.nbytes / 4
+
+
 def taught(stream, count=1500):
     relabeler = relabeler_for(stream)
     for start in range(0, count, 250):

@@ -138,15 +138,13 @@ class Trust(Growing):
         self.settle()
         self._fit(self._hold_out, support, truths, weights)
         fitted = self._labeling.decide(self._fitted.astype(np.float32) @ support)[0]
-        gains = (fitted == truths) * weights - (
-            self._labeling.model_labels(scores) == truths
-        ) * weights
-        # The estimate of the stream's mix leans to the rows' own. So the fit must also win if it
-        # lies twice as far from theirs.
-        further = gains
-        if not self._labeling.multilabel:
-            further = gains * self._scene.hold_out.class_weights[truths]
-        net = min(each.sum() / np.sqrt(np.square(each).sum() + 1) for each in (gains, further))
+        base = self._labeling.model_labels(scores)
+        gains = ((fitted == truths) * 1.0 - (base == truths)) * weights
+        # The stream's mix is only an estimate, so the fit must also win if it is nearer to the
+        # rows' own, or further from it.
+        tilts = 1.0 if self._labeling.multilabel else self._scene.hold_out.class_weights[truths]
+        trials = (gains * (tilts + 1e-9) ** power for power in (-0.5, 0, 1))
+        net = min(each.sum() / np.sqrt(np.square(each).sum() + 1) for each in trials)
         self._accuracy_proof = ramp(net, *NET_FIXES) * min(1.0, weights.sum() / ENOUGH_ROWS)
         self.settle()
         self._compare(support, scores, truths, weights, held_out=True)
