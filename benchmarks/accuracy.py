@@ -59,7 +59,10 @@ def summary(outcomes: list[Outcome]) -> list[object]:
     return [points.mean(), np.median(points), points.min(), f"{harmed.sum():.0f} of {len(harmed)}"]
 
 
-def scoreboard(streams: dict[str, Stream], batch: int = 128, each: bool = False) -> None:
+def scoreboard(
+    streams: dict[str, Stream], batch: int = 128, each: bool = False
+) -> dict[str, list[Outcome]]:
+    """Prints the tables, and returns every outcome by regime."""
     runs = {
         name: on_all_cores(partial(run, replace(regime, batch=batch)), streams.values())
         for name, regime in REGIMES.items()
@@ -81,6 +84,8 @@ def scoreboard(streams: dict[str, Stream], batch: int = 128, each: bool = False)
         rows = [(*each.interval, each.arrival.gain) for each in runs[name] if each.interval]
         low, high, true = np.transpose(rows)
         show(name, f"{np.mean(high - low):.1f}", f"{np.mean((low <= true) & (true <= high)):.0%}")
+    outcomes = {name: [each.arrival for each in column] for name, column in runs.items()}
+    return outcomes | {"a refitted head": head}
 
 
 def multilabel(streams: dict[str, Stream]) -> None:

@@ -9,14 +9,15 @@ The first run builds the streams in DATA, with a folder for each kind of model.
 import argparse
 import shutil
 import tempfile
+from collections import defaultdict
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy import scoreboard
+from benchmarks.accuracy import scoreboard, summary
 from benchmarks.public_streams import table_streams, text_streams
-from benchmarks.replay import load
+from benchmarks.replay import heading, load, show
 
 
 def build(target: Path) -> None:
@@ -37,9 +38,15 @@ def main() -> None:
     arguments = parser.parse_args()
     if not arguments.data.exists():
         build(arguments.data)
+    everything = defaultdict(list)
     for folder in sorted(arguments.data.iterdir()):
         print(f"\n## {folder.name}")
-        scoreboard(load(folder), each=arguments.each)
+        for name, outcomes in scoreboard(load(folder), each=arguments.each).items():
+            everything[name] += outcomes
+    print("\n## all")
+    heading("regime", "mean", "median", "worst", "harmed")
+    for name, outcomes in everything.items():
+        show(name, *summary(outcomes))
 
 
 if __name__ == "__main__":
