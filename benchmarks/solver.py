@@ -36,7 +36,9 @@ def problems(work) -> list[tuple[np.ndarray, Edges, np.ndarray]]:
 
 def measure(stream: Stream) -> Counter:
     scores, features = lengthened(stream, WINDOW + CALLS * BATCH)
-    relabeler = Relabeler(range(scores.shape[1]), Config(score_kind=str(stream["score_kind"])))
+    # A fixed λ, as a stream that gives its graph no weight has nothing to cut.
+    config = Config(score_kind=str(stream["score_kind"]), smoothness=2)
+    relabeler = Relabeler(range(scores.shape[1]), config)
     relabeler.push(scores[:WINDOW], features=features[:WINDOW])
     totals = Counter()
     for start in range(WINDOW, len(scores), BATCH):
