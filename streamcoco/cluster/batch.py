@@ -135,6 +135,9 @@ def _run_all(ray: Any, jobs: Sequence[RelabelOptions], at_once: int) -> list[Sum
     except ray.exceptions.RayError as error:
         for reference in running:
             ray.cancel(reference, force=True)
+        # A run that is still alive could write into the draft while that is being removed.
+        if running:
+            ray.wait(running, num_returns=len(running), timeout=30)
         cause = getattr(error, "cause", None)
         if isinstance(cause, InputError | OSError):
             raise cause from None

@@ -37,8 +37,11 @@ def _rein_in(points: Floats) -> None:
             points[row, column] = min(max(points[row, column], -limit), limit)
 
 
-def fit_scaling(features: Floats, groups: Ints | None) -> Scaling:
-    """Fit to features (n, d), given each row's class or -1. With none, nothing is whitened."""
+def fit_scaling(features: Floats, groups: Ints | None, least: float = SHRINKAGE) -> Scaling:
+    """Fit to features (n, d), given each row's class or -1. With none, nothing is whitened.
+
+    `least` is the shrinkage of the covariance when there are many rows.
+    """
     centre = np.quantile(features, 0.5, axis=0, method="lower")
     centred = features.astype(np.float64) - centre
     typical = _typical_rows(centred)
@@ -55,7 +58,7 @@ def fit_scaling(features: Floats, groups: Ints | None) -> Scaling:
     points = (centred * matrix).astype(np.float32)
     if groups is not None and width <= MAX_WHITENED and (groups[typical] >= 0).any():
         grouped = np.flatnonzero(groups[typical] >= 0)
-        shrinkage = SHRINKAGE + (1 - SHRINKAGE) * width / (width + len(grouped))
+        shrinkage = least + (1 - least) * width / (width + len(grouped))
         whitener = _whitener(points[grouped], groups[typical][grouped], shrinkage)
         points, matrix = points @ whitener, matrix[:, None] * whitener
     lengths = np.linalg.norm(points, axis=1)

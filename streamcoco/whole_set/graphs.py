@@ -18,6 +18,8 @@ from streamcoco.inputs.matrices import matrix_of
 
 _CHUNK_VALUES = 1 << 22
 
+_SHRINKAGE = 0.1  # Less than a stream's, whose scaling must also fit items still to come.
+
 
 def read_pairs(edges: Any, count: int) -> Ints:
     """(m, 2) row numbers."""
@@ -81,7 +83,7 @@ def _scaled(features: Floats, groups: Ints, metric: str) -> Floats:
         lengths = np.linalg.norm(features.astype(np.float64), axis=1, keepdims=True)
         return (features / np.where(lengths > 0, lengths, 1)).astype(np.float32)
     centred = (features - np.median(features, axis=0)).astype(np.float32)
-    return fit_scaling(centred, groups).apply(centred)
+    return fit_scaling(centred, groups, _SHRINKAGE).apply(centred)
 
 
 def _weigh(count: int, heads: Ints, tails: Ints, distances: Floats) -> Edges:

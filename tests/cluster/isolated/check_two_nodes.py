@@ -194,4 +194,6 @@ def test_streams_outlive_a_killed_node(cluster, twins):
     assert worker.node_id in {node for node, _ in twins.processes()}
     twins.agree_on_calls_cut_off_by(lambda: cluster.remove_node(worker, allow_graceful=False))
     twins.agree()
-    assert worker.node_id not in {node for node, _ in twins.processes()}
+    # An actor outlives its node by a moment.
+    wait_for(lambda: worker.node_id not in {node for node, _ in twins.processes()})
+    twins.agree()
