@@ -6,7 +6,7 @@ and one front: one shard, then two, then a killed node.
 
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -194,6 +194,11 @@ def test_streams_outlive_a_killed_node(cluster, twins):
     assert worker.node_id in {node for node, _ in twins.processes()}
     twins.agree_on_calls_cut_off_by(lambda: cluster.remove_node(worker, allow_graceful=False))
     twins.agree()
-    # An actor outlives its node by a moment.
-    wait_for(lambda: worker.node_id not in {node for node, _ in twins.processes()})
+
+    def has_moved():
+        """An actor outlives its node by a moment, and may die while it is being asked."""
+        with suppress(ray.exceptions.ActorUnavailableError):
+            return worker.node_id not in {node for node, _ in twins.processes()}
+
+    wait_for(has_moved)
     twins.agree()
