@@ -16,7 +16,7 @@ from benchmarks.speed import BATCH, STREAMS, WINDOW, lengthened
 from streamcoco import Config
 from streamcoco.core import cuts
 from streamcoco.core.energy import Edges, energy
-from streamcoco.engine.engine import ROUNDS
+from streamcoco.core.labeling import ROUNDS
 from streamcoco.hosted import HostedRelabeler
 
 CALLS = 16

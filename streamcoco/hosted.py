@@ -9,12 +9,12 @@ import numpy as np
 from streamcoco.config import Config
 from streamcoco.core.arrays import Bools, Digests, Floats, Ints
 from streamcoco.core.batch import Batch, Layout
+from streamcoco.core.labeling import Labels
 from streamcoco.core.state import Tree, read_ring
 from streamcoco.engine import migrations, snapshot
-from streamcoco.engine.policy import Decisions, named
+from streamcoco.engine.policy import Decisions, Settled
 from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.quality.picking import Comparison
-from streamcoco.engine.stream import Settled
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
 from streamcoco.relabeler import Relabeler
@@ -106,7 +106,8 @@ class HostedRelabeler(Relabeler):
                 accepted.append(retries.accept(batch))
             except InputError as error:
                 accepted.append(error)
-        answers, departures, record = self._run(retries)
+        answers, departures, added = self._run(retries)
+        record = None if added is None else self._record(added, answers.take(slice(len(added))))
         outcomes = [
             entry
             if isinstance(entry, InputError)
@@ -157,9 +158,9 @@ class HostedRelabeler(Relabeler):
         """As `flush`."""
         return self._departed(self._settle_all())
 
-    def final_decisions(self) -> Decisions:
-        """As `flush`, on column numbers, and with the final probabilities."""
-        return Decisions.join([part.decisions for part in self._settle_all(True)])
+    def final_answers(self) -> tuple[Labels, Floats]:
+        """As `flush` on a stream with no feedback: column numbers, and the final probabilities."""
+        return self._stream.settle_with_probabilities()
 
     def peek(self) -> Departed:
         """The window's items as they would be finalized now. Nothing changes."""
@@ -231,6 +232,11 @@ class HostedRelabeler(Relabeler):
         is_open = read_ring(ledger.status, held) == UNLABELLED
         return held[is_open & (read_ring(ledger.asked, held) == asked)]
 
+    def _record(self, batch: Batch, answers: Decisions) -> Tree:
+        record = {"batch": batch, "answers": answers._asdict()}
+        is_first = self._reader.columns and self._stream.items == len(batch)
+        return record | {"columns": self._reader.columns} if is_first else record
+
     def _warn(self, warning: str | None) -> None:
         """Its host passes the warning on."""
 
@@ -239,5 +245,5 @@ class HostedRelabeler(Relabeler):
         return Answers(**fields, classes=list(self.classes))
 
     def _departed(self, parts: list[Settled]) -> Departed:
-        served = [label for part in parts for label in named(self.classes, part.served)]
+        served = [label for part in parts for label in self._stream.policy.named(part.on_arrival)]
         return fields_of(self._finalized(parts)) | {"served_labels": served}

@@ -16,10 +16,10 @@ from streamcoco.core.batch import Batch
 from streamcoco.core.hashing import id_keys
 from streamcoco.core.state import Tree, read_ring
 from streamcoco.engine import explanations, inheritance, reports, snapshot
-from streamcoco.engine.policy import Decisions, named
+from streamcoco.engine.policy import Decisions, Settled, named
 from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.retries import RetryFilter, check_layout
-from streamcoco.engine.stream import Settled, StreamState
+from streamcoco.engine.stream import StreamState
 from streamcoco.errors import InputError
 from streamcoco.inputs import Reader
 from streamcoco.inputs.spelling import fold
@@ -54,6 +54,8 @@ class Relabeler:
         self._reader = Reader(classes, config)
         self._stream = StreamState(self._reader.classes, config, self._reader.proportions)
         self._no_answers = self._stream.monitor.ledger.read(np.zeros(0, np.int64), 0)
+        base, _, served, _, confidence, escalate, _ = self._no_answers
+        self._none_settled = Settled([], base, served, confidence, escalate, served)
         self._compared = 0  # The items that the reader knows labels to be picked from.
 
     @property
@@ -102,8 +104,10 @@ class Relabeler:
         item_ids, places = retries.accept(batch)
         answers, departures, _ = self._run(retries)
         answers = answers.take(places) if retries.retried else answers
-        fields = self._on_arrival(item_ids, answers) | self._reader.remarks(item_ids, batch)
-        self._warn(fields["warning"])
+        fields = self._on_arrival(item_ids, answers)
+        if remarks := self._reader.remarks(item_ids, batch):
+            fields |= remarks
+            self._warn(remarks["warning"])
         return Result(**fields, finalized=self._finalized(departures))
 
     def feedback(
@@ -361,46 +365,36 @@ class Relabeler:
             changes["proportions"] = "auto"
         return replace(self.config, **changes)
 
-    def _settle_all(self, with_probabilities: bool = False) -> list[Settled]:
+    def _settle_all(self) -> list[Settled]:
         engine, count = self._stream.engine, len(self._stream.window)
-        return (
-            [self._stream.settle(engine.finalize(count), with_probabilities)]
-            if engine and count
-            else []
-        )
+        return [self._stream.settle(engine.finalize(count))] if engine and count else []
 
     def _retry_filter(self) -> RetryFilter:
         return RetryFilter(self._stream.window, self._stream.monitor.ledger, self._stream.layout)
 
-    def _run(self, retries: RetryFilter) -> tuple[Decisions, list[Settled], Tree | None]:
+    def _run(self, retries: RetryFilter) -> tuple[Decisions, list[Settled], Batch | None]:
         """The answers for the new items, followed by those for the retried ones in reverse."""
+        stream, answers = self._stream, self._no_answers
         departures: list[Settled] = []
-        stream, parts, record = self._stream, [], None
         if retries.retried:  # Read first: the new items may push them past the horizon.
-            retried = np.array(retries.retried[::-1])
-            parts.append(stream.monitor.ledger.read(retried, stream.window.end))
-            stream.monitor.counts["retries"] += len(retried)
+            again = stream.monitor.ledger.read(np.array(retries.retried[::-1]), stream.window.end)
+            stream.monitor.counts["retries"] += len(retries.retried)
         if (batch := retries.merged()) is not None:
             self._check_legacy(batch)
             answers, departures = stream.push(batch)
-            parts.insert(0, answers)
-            record = {"batch": batch, "answers": answers._asdict()}
-            if self._reader.columns and stream.items == len(batch):
-                record["columns"] = self._reader.columns
-        return Decisions.join(parts or [self._no_answers]), departures, record
+        return Decisions.join([answers, again]) if retries.retried else answers, departures, batch
 
     def _on_arrival(self, ids: Sequence[str], answers: Decisions) -> dict[str, Any]:
-        """The fields of `OnArrival`."""
-        return self._stream.policy.columns(answers) | {
-            "ids": list(ids),
-            "proposed_labels": named(self.classes, answers.proposed),
-            "probabilities": answers.probabilities,
-        }
+        """The fields of `OnArrival`, less the remarks."""
+        policy = self._stream.policy
+        fields = policy.columns(answers)
+        fields["ids"], fields["probabilities"] = list(ids), answers.probabilities
+        fields["proposed_labels"] = policy.named(answers.proposed)
+        return fields
 
     def _finalized(self, parts: list[Settled]) -> Finalized:
-        final = Decisions.join([part.decisions for part in parts] or [self._no_answers])
-        ids = [item_id for part in parts for item_id in part.ids]
-        return Finalized(ids=ids, **self._stream.policy.columns(final))
+        final = Settled.join(parts or [self._none_settled])
+        return Finalized(ids=list(final.ids), **self._stream.policy.columns(final))
 
 
 def _name_keys(names: Sequence[ClassName]) -> Digests:

@@ -11,7 +11,7 @@ ClassName = str | int | bool
 Label = ClassName | list[ClassName] | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # Not frozen, which would slow a call of one item.
 class Labelled:
     """What every answer says of its items. Each format writes these columns, through `COLUMNS`."""
 
@@ -45,12 +45,12 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record.__dataclass_fields__}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Finalized(Labelled):
     """Items that left the window, oldest first. These labels have seen later items."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class OnArrival(Labelled):
     """Items as they were answered on arrival."""
 
@@ -60,14 +60,14 @@ class OnArrival(Labelled):
     warning: str | None = None  # That some were, or that the input seems to be misread.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Result(OnArrival):
     """The answers to one `push`."""
 
     finalized: Finalized
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Answers(OnArrival):
     """The answers of a service or a plugin. A column that an older service lacks is None."""
 

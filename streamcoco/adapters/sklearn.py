@@ -26,7 +26,7 @@ from streamcoco.core.arrays import Floats, Ints
 from streamcoco.errors import InputError
 from streamcoco.hosted import HostedRelabeler
 from streamcoco.inputs.containers import column_names
-from streamcoco.inputs.features import read_features
+from streamcoco.inputs.features import feature_names, read_features
 from streamcoco.inputs.limits import MAX_FEATURES
 
 __all__ = ["CoClassifier", "pairwise_margins"]
@@ -125,8 +125,7 @@ class CoClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         labels, probabilities = np.empty(count, np.int64), np.empty((count, len(self.classes_)))
         for rows in np.array_split(np.argsort(batch.digests, kind="stable"), groups):
             relabeler.push(**{name: values[rows] for name, values in outputs.items()})
-            final = relabeler.final_decisions()
-            labels[rows], probabilities[rows] = final.served, final.probabilities
+            labels[rows], probabilities[rows] = relabeler.final_answers()
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         return labels[first[twins]], probabilities[first[twins]]  # Equal rows get equal answers.
 
@@ -202,7 +201,11 @@ def _features(X: Any) -> dict[str, Any]:
     except (TypeError, ValueError):
         if column_names(X):  # A table with categories.
             with suppress(InputError):
-                return {"features": read_features("X", X, np.zeros(len(X), np.uint64))[0]}
+                return {
+                    "features": read_features(
+                        "X", X, np.zeros(len(X), np.uint64), feature_names(X)
+                    )[0]
+                }
         warnings.warn(
             "CoClassifier cannot find similar rows, as the classifier's input is not numeric. "
             "Wrap a Pipeline that encodes it first.",

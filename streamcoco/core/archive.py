@@ -22,8 +22,7 @@ class Rows(NamedTuple):
     @staticmethod
     def of(batch: Batch, labeling: Labeling, scores: Floats) -> "Rows":
         """`scores` take the place of the batch's own."""
-        absent = np.empty((len(scores), 0), np.float32)
-        fused = absent
+        fused = absent = np.empty((len(scores), 0), np.float32)
         if batch.ovo is not None:
             margins = fusion.one_vs_all(batch.scores, labeling.score_kind, labeling.multilabel)
             walk = np.log(fusion.random_walk(margins, batch.ovo) + 1e-30)

@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     ovo: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # Not frozen, which would take three times as long to make.
 class Batch:
     """n items whose arrays are finite, C-contiguous and never written to."""
 

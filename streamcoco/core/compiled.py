@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -28,18 +28,34 @@ _sources: dict[Callable[..., Any], str] = {}
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on its first call."""
-    _sources[function] = _digest(function.__code__.co_filename)
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=_FLOAT_FLAGS)(function)
-    with suppress(RuntimeError):  # No folder is writable.
-        compiled._cache = _KernelCache(function)
-    return cast(Function, compiled)
+    """Compile `function` on its first call. It may only fill arrays that it is given.
+
+    Without numba's reference counts it compiles sooner, and each call costs a third less.
+    """
+    return _cached(function, _nrt=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """A kernel that makes arrays of its own."""
+    return _cached(function)
 
 
 def inlined(function: Function) -> Function:
-    """A few lines that only kernels call, compiled into each caller."""
+    """A few lines that only kernels call, compiled into each caller. It makes no array."""
+    return _jit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    compiled = _jit(function, nogil=True, fastmath=_FLOAT_FLAGS, **options)
+    with suppress(RuntimeError):  # No folder is writable.
+        compiled._cache = _KernelCache(function)
+    return compiled
+
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
     _sources[function] = _digest(function.__code__.co_filename)
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 class _Notice(event.Listener):

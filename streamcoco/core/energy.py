@@ -19,14 +19,11 @@ class Edges(NamedTuple):
     tails: Ints  # (m,) int64
     weights: Floats  # (m,) float64, finite and not negative
 
-    def scaled(self, factor: Floats | float) -> "Edges":
-        return Edges(self.heads, self.tails, self.weights * factor)
-
     @staticmethod
-    def join(parts: Sequence["Edges"]) -> "Edges":
-        if len(parts) == 1:
-            return parts[0]
-        return Edges(*map(np.concatenate, zip(NO_EDGES, *parts, strict=True)))
+    def join(parts: Sequence[tuple["Edges", float]]) -> "Edges":
+        """Each part's weights are multiplied by its factor."""
+        scaled = [(heads, tails, weights * factor) for (heads, tails, weights), factor in parts]
+        return Edges(*map(np.concatenate, zip(*scaled, strict=True))) if parts else NO_EDGES
 
 
 NO_EDGES = Edges(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
@@ -49,26 +46,34 @@ def energy(costs: Floats, edges: Edges, labels: Ints) -> float:
 
 @kernel
 def hold_others_fixed(
-    gains: Floats, slots: Ints, labels: Ints, heads: Ints, tails: Ints, weights: Floats
-) -> tuple[Ints, Ints, Floats]:
-    """Narrow an energy over a window to the items in `slots`.
+    gains: Floats,
+    places: Ints,
+    labels: Ints,
+    heads: Ints,
+    tails: Ints,
+    weights: Floats,
+    pull: float,
+) -> bool:
+    """Narrow an energy over a window, whose edges weigh `pull` times this, to some items.
 
-    An edge to any other item becomes a gain (a negated cost) for that item's label. Returns the
-    edges that remain, between rows of `gains` (len(slots), C).
+    `places` has each slot's row of `gains`, or -1. An edge to any other item becomes a gain (a
+    negated cost) for that item's label. Returns whether there are `inner_edges`.
     """
-    rows = np.full(len(labels), -1, np.int32)
-    for row in range(len(slots)):
-        rows[slots[row]] = row
-    inner_heads, inner_tails = np.empty_like(heads), np.empty_like(tails)
-    inner_weights = np.empty_like(weights)
-    size = 0
+    has_inner = False
     for edge in range(len(heads)):
-        head, tail = rows[heads[edge]], rows[tails[edge]]
+        head, tail, weight = places[heads[edge]], places[tails[edge]], pull * weights[edge]
         if head >= 0 and tail >= 0:
-            inner_heads[size], inner_tails[size], inner_weights[size] = head, tail, weights[edge]
-            size += weights[edge] > 0
+            has_inner |= weight > 0
         elif head >= 0:
-            gains[head, labels[tails[edge]]] += weights[edge]
+            gains[head, labels[tails[edge]]] += weight
         elif tail >= 0:
-            gains[tail, labels[heads[edge]]] += weights[edge]
-    return inner_heads[:size], inner_tails[:size], inner_weights[:size]
+            gains[tail, labels[heads[edge]]] += weight
+    return has_inner
+
+
+def inner_edges(places: Ints, edges: Edges, pull: float) -> Edges:
+    """Those that `hold_others_fixed` leaves, between rows."""
+    heads, tails = places.take(edges.heads), places.take(edges.tails)
+    (inner,) = ((heads >= 0) & (tails >= 0) & (edges.weights > 0)).nonzero()
+    heads, tails = heads.take(inner).astype(np.int64), tails.take(inner).astype(np.int64)
+    return Edges(heads, tails, pull * edges.weights.take(inner))

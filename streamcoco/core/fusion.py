@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, log_expit, softmax
 
 from streamcoco.core.arrays import Floats
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import allocating_kernel
 
 ALPHA = 0.6
 BETA = 2.0
@@ -41,7 +41,7 @@ def random_walk(ova: Floats, ovo: Floats, alpha: float = ALPHA, beta: float = BE
     return stationary
 
 
-@kernel
+@allocating_kernel
 def worst_margins(ovo: Floats, classes: int) -> Floats:
     """Each class's margin (n, C) in the pair that it does worst in."""
     worst = np.full((len(ovo), classes), np.inf, np.float32)

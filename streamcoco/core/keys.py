@@ -6,7 +6,7 @@ of a float that is not negative sort as its value does, so keys sort by distance
 
 import numpy as np
 
-from streamcoco.core.arrays import Ints
+from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import inlined
 
 _BIAS = 1 << 31
@@ -27,6 +27,10 @@ def distance_of(key: int) -> np.float32:
 @inlined
 def tag_of(key: int) -> int:
     return (key & 0xFFFFFFFF) - _BIAS
+
+
+def distances_of(keys: Ints) -> Floats:
+    return (keys >> 32).astype(np.int32).view(np.float32)
 
 
 def tags_of(keys: Ints) -> Ints:

@@ -6,19 +6,28 @@ In true labels, -1 is a class that the model lacks, or a mark that is not known.
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from streamcoco.core import cuts
 from streamcoco.core.arrays import Bools, Floats, Ints
-from streamcoco.core.energy import Edges, hold_others_fixed
+from streamcoco.core.energy import Edges, hold_others_fixed, inner_edges
 from streamcoco.core.fusion import log_odds
-from streamcoco.core.rows import peaks, picked, softmax, winners
+from streamcoco.core.rows import decide, peaks, to_logs, to_probabilities
 
 Labels = np.ndarray
 
 FLOOR = 0.003  # Added to probabilities, so that other evidence can outweigh a model's exact 0.
+ROUNDS = 4  # Max-flow calls for one batch.
+
+
+class Work(NamedTuple):
+    cuts: int  # Max-flow calls.
+    nodes: int  # Nodes in them.
+
+
+NO_WORK = Work(0, 0)
 
 
 class Labeling(ABC):
@@ -31,7 +40,7 @@ class Labeling(ABC):
 
     def model_probabilities(self, scores: Floats) -> Floats:
         """The model's own answer, as probabilities that favour its own labels."""
-        return scores.copy() if self.takes_probabilities else self.probabilities(scores)
+        return scores if self.takes_probabilities else self.probabilities(scores)
 
     def model_labels(self, scores: Floats) -> Labels:
         return self.logits(scores, floor=1e-30) > 0 if self.multilabel else scores.argmax(axis=1)
@@ -40,8 +49,10 @@ class Labeling(ABC):
         """The model's scores on a log scale."""
         return self.logits_of(scores, floor) if self.takes_probabilities else scores
 
-    @abstractmethod
-    def probabilities(self, logits: Floats) -> Floats: ...
+    def probabilities(self, logits: Floats) -> Floats:
+        probabilities = np.empty(logits.shape, logits.dtype)
+        to_probabilities(logits, self.multilabel, probabilities)
+        return probabilities
 
     @abstractmethod
     def logits_of(self, probabilities: Floats, floor: float = 1e-30) -> Floats: ...
@@ -54,10 +65,6 @@ class Labeling(ABC):
         """(n,) the probability of each label, with all of its marks."""
         return self.chance_of(probabilities, labels)
 
-    def level_of(self, scores: Floats, labels: Labels) -> Floats:
-        """(n,) each label's score, or that of its weakest mark."""
-        return self.chance_of(scores, labels)
-
     @abstractmethod
     def favour(self, logits: Floats, labels: Labels, lead: float) -> Floats:
         """The logits, with each label that does not win lifted to lead by `lead`. -1 is none."""
@@ -66,9 +73,11 @@ class Labeling(ABC):
     def share_to_win(self, start: Floats, end: Floats, labels: Labels) -> Floats:
         """(n, 1) or (n, C) how far from the first probabilities to the second the labels win."""
 
-    @abstractmethod
     def decide(self, logits: Floats) -> tuple[Labels, Floats]:
         """The best labels, and (n,) how many nats would change each."""
+        labels, leads = self.blank(len(logits)), np.empty(len(logits))
+        decide(logits, labels, leads)
+        return labels, leads
 
     @abstractmethod
     def choose(self, probabilities: Floats) -> tuple[Labels, Floats]:
@@ -82,9 +91,12 @@ class Labeling(ABC):
     def counts(self, labels: Labels, weights: Floats | None = None) -> Floats:
         """(C,) how many items have each class."""
 
-    @abstractmethod
+    def differ(self, first: Labels, second: Labels) -> Bools:
+        """(n,) whether the labels are not equal."""
+        return (first != second).any(axis=1) if self.multilabel else first != second
+
     def same(self, first: Labels, second: Labels) -> Bools:
-        """(n,) whether the labels are equal."""
+        return ~self.differ(first, second)
 
     @abstractmethod
     def overlap(self, first: Labels, second: Labels) -> Floats:
@@ -114,11 +126,12 @@ class Labeling(ABC):
 
     @abstractmethod
     def cut(
-        self, logits: Floats, edges: Edges, slots: Ints, labels: Labels, rounds: int
-    ) -> cuts.Solution:
+        self, logits: Floats, edges: Edges, pull: float, slots: Ints, places: Ints, labels: Labels
+    ) -> Work:
         """Label the items in `slots` together, starting from and held among the window's labels.
 
-        `logits` has a row for each of `slots`, and is overwritten. `edges` joins slots.
+        `places` gives each slot's row of `logits`, which gets the pull of the neighbours' labels.
+        `edges` joins slots, and its weights count `pull` times.
         """
 
 
@@ -126,10 +139,12 @@ class SingleLabel(Labeling):
     multilabel = False
 
     def logits_of(self, probabilities: Floats, floor: float = 1e-30) -> Floats:
-        return np.log(probabilities + np.float32(floor))
+        logits = np.empty(probabilities.shape, probabilities.dtype)
+        to_logs(probabilities, floor, logits)
+        return logits
 
     def chance_of(self, probabilities: Floats, labels: Labels) -> Floats:
-        return picked(probabilities, labels)
+        return probabilities[np.arange(len(labels)), labels]
 
     def favour(self, logits: Floats, labels: Labels, lead: float) -> Floats:
         (best, tops), logits = peaks(logits), logits.copy()
@@ -140,12 +155,6 @@ class SingleLabel(Labeling):
     def share_to_win(self, start: Floats, end: Floats, labels: Labels) -> Floats:
         behind = start - self.chance_of(start, labels)[:, None]
         return _crossing(behind, self.chance_of(end, labels)[:, None] - end).max(1, keepdims=True)
-
-    def probabilities(self, logits: Floats) -> Floats:
-        return softmax(logits)
-
-    def decide(self, logits: Floats) -> tuple[Labels, Floats]:
-        return winners(logits)
 
     def choose(self, probabilities: Floats) -> tuple[Labels, Floats]:
         return peaks(probabilities)
@@ -159,9 +168,6 @@ class SingleLabel(Labeling):
     def counts(self, labels: Labels, weights: Floats | None = None) -> Floats:
         return np.bincount(labels, weights, self.classes).astype(np.float64, copy=False)
 
-    def same(self, first: Labels, second: Labels) -> Bools:
-        return first == second
-
     def overlap(self, first: Labels, second: Labels) -> Floats:
         return (first == second).astype(np.float64)
 
@@ -172,12 +178,13 @@ class SingleLabel(Labeling):
         return np.zeros(count, np.int64)
 
     def cut(
-        self, logits: Floats, edges: Edges, slots: Ints, labels: Labels, rounds: int
-    ) -> cuts.Solution:
-        inner = Edges(*hold_others_fixed(logits, slots, labels, *edges))
-        if not len(inner.weights):  # The usual case for a call of one item.
-            return cuts.Solution(logits.argmax(axis=1), logits, 0, 0)
-        return cuts.maximise(logits, inner, labels[slots], rounds)
+        self, logits: Floats, edges: Edges, pull: float, slots: Ints, places: Ints, labels: Labels
+    ) -> Work:
+        if not hold_others_fixed(logits, places, labels, *edges, pull):
+            return NO_WORK  # The usual case for a call of one item.
+        return Work(
+            *cuts.maximise(logits, inner_edges(places, edges, pull), labels[slots], ROUNDS)[2:]
+        )
 
 
 class MultiLabel(Labeling):
@@ -191,9 +198,6 @@ class MultiLabel(Labeling):
 
     def chance_of_all(self, probabilities: Floats, labels: Labels) -> Floats:
         return np.where(labels, probabilities, 1 - probabilities).prod(axis=1)
-
-    def level_of(self, scores: Floats, labels: Labels) -> Floats:
-        return np.where(labels, scores, -scores).min(axis=1)
 
     def favour(self, logits: Floats, labels: Labels, lead: float) -> Floats:
         is_against = (labels >= 0) & ((labels > 0) != (logits > 0))
@@ -209,12 +213,6 @@ class MultiLabel(Labeling):
     def blank_truths(self, count: int) -> Labels:
         return np.zeros((count, self.classes), np.int8)
 
-    def probabilities(self, logits: Floats) -> Floats:
-        return expit(logits)
-
-    def decide(self, logits: Floats) -> tuple[Labels, Floats]:
-        return logits > 0, np.abs(logits).min(axis=1).astype(np.float64)
-
     def choose(self, probabilities: Floats) -> tuple[Labels, Floats]:
         return probabilities > 0.5, np.maximum(probabilities, 1 - probabilities).min(axis=1)
 
@@ -224,9 +222,6 @@ class MultiLabel(Labeling):
     def counts(self, labels: Labels, weights: Floats | None = None) -> Floats:
         marks = labels > 0
         return marks.sum(axis=0, dtype=np.float64) if weights is None else weights @ marks
-
-    def same(self, first: Labels, second: Labels) -> Bools:
-        return (first == second).all(axis=1)
 
     def overlap(self, first: Labels, second: Labels) -> Floats:
         return (first == second).mean(axis=1)
@@ -238,17 +233,17 @@ class MultiLabel(Labeling):
         return np.zeros((count, self.classes), np.bool_)
 
     def cut(
-        self, logits: Floats, edges: Edges, slots: Ints, labels: Labels, rounds: int
-    ) -> cuts.Solution:
+        self, logits: Floats, edges: Edges, pull: float, slots: Ints, places: Ints, labels: Labels
+    ) -> Work:
         binary = SingleLabel(2, self.score_kind)
         calls = nodes = 0
         for label in range(self.classes if len(edges.weights) else 0):
             sides = np.zeros((len(slots), 2), np.float32)
             sides[:, 1] = logits[:, label]
-            solution = binary.cut(sides, edges, slots, labels[:, label].astype(np.int64), rounds)
-            logits[:, label] = solution.logits[:, 1] - solution.logits[:, 0]
-            calls, nodes = calls + solution.cuts, nodes + solution.nodes
-        return cuts.Solution(logits > 0, logits, calls, nodes)  # type: ignore[arg-type]
+            work = binary.cut(sides, edges, pull, slots, places, labels[:, label].astype(np.int64))
+            logits[:, label] = sides[:, 1] - sides[:, 0]
+            calls, nodes = calls + work.cuts, nodes + work.nodes
+        return Work(calls, nodes)
 
 
 def _crossing(behind: Floats, ahead: Floats) -> Floats:

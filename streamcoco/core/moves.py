@@ -6,14 +6,14 @@ Edges come as adjacency lists: item i's neighbours are others[starts[i]:starts[i
 import numpy as np
 
 from streamcoco.core.arrays import Bools, Floats, Ints
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import allocating_kernel, kernel
 from streamcoco.core.rows import best_and_lead
 
 MAX_CANDIDATES = 16  # Labels tried for one item in one round, which bounds the size of a cut.
 _TOLERANCE = 1e-9
 
 
-@kernel
+@allocating_kernel
 def adjacency(count: int, heads: Ints, tails: Ints, weights: Floats) -> tuple[Ints, Ints, Floats]:
     """(starts, others, weights), with each edge under both of its ends. Refuses bad weights."""
     starts = np.zeros(count + 2, np.int64)
@@ -34,7 +34,7 @@ def adjacency(count: int, heads: Ints, tails: Ints, weights: Floats) -> tuple[In
     return starts[:-1], others, strengths
 
 
-@kernel
+@allocating_kernel
 def decide_clear_items(
     gains: Floats, labels: Ints, starts: Ints, others: Ints, weights: Floats
 ) -> tuple[Bools, Floats, int]:
@@ -68,7 +68,7 @@ def decide_clear_items(
     return is_open, reach, remaining
 
 
-@kernel
+@allocating_kernel
 def list_switches(
     gains: Floats, labels: Ints, is_open: Bools, reach: Floats
 ) -> tuple[Ints, Ints, Ints]:
@@ -99,7 +99,7 @@ def list_switches(
     return firsts, items[:size], targets[:size]
 
 
-@kernel
+@allocating_kernel
 def build_expansions(
     gains: Floats,
     labels: Ints,
@@ -147,7 +147,7 @@ def build_expansions(
     return deltas, heads[:size], tails[:size], capacities[:size]
 
 
-@kernel
+@allocating_kernel
 def apply_expansions(
     gains: Floats,
     labels: Ints,

@@ -20,11 +20,11 @@ from numba.cpython.unsafe.numbers import leading_zeros
 
 from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.compiled import inlined, kernel
-from streamcoco.core.keys import EMPTY, distance_of, offer, pack, tag_of, tags_of
-from streamcoco.core.state import Growing, write_ring
+from streamcoco.core.keys import EMPTY, distance_of, distances_of, offer, pack, tag_of, tags_of
+from streamcoco.core.state import Growing, read_ring, write_ring
 
 FAR = 1e6  # The squared length that an erased point is given.
-_BLOCK = 64  # Candidates screened at once, one for each bit of a mask.
+BLOCK = 64  # Candidates screened at once, one for each bit of a mask.
 
 
 class NeighborGraph(Growing):
@@ -59,7 +59,7 @@ class NeighborGraph(Growing):
         self.end += len(points)
         self.reserve(self.end)
         write_ring(self.points, start, points)
-        _insert(points @ self.points[: self.end].T, start, self.first, *self._rings)
+        _insert(points.dot(self.points[: self.end].T), start, self.first, *self._rings)
 
     def evict_before(self, first: int) -> None:
         if first > self.first:
@@ -83,7 +83,8 @@ class NeighborGraph(Growing):
 
     def neighbors(self, sequences: Ints) -> tuple[Ints, Floats]:
         """(n, k) the items' nearest as sequence numbers, and their distances, or (-1, inf)."""
-        return _unpack(sequences, self.nearest)
+        keys = read_ring(self.nearest, sequences)
+        return np.where(keys == EMPTY, -1, sequences[:, None] - tags_of(keys)), distances_of(keys)
 
 
 @kernel
@@ -99,9 +100,11 @@ def _insert(
     band: Ints,
     band_sizes: Ints,
 ) -> None:
-    """Link items start, start + 1, ... given their products (n, slots) with every slot."""
+    """Link items start, start + 1, ... given their products (n, slots) with every slot.
+
+    The products are overwritten.
+    """
     capacity, k = nearest.shape
-    block = np.empty(_BLOCK, np.float32)
     for new in range(len(products)):
         item = start + new
         row = item % capacity
@@ -114,21 +117,21 @@ def _insert(
         stop, stop_slot = item, row
         while stop > first:
             stop_slot = stop_slot or capacity
-            count = min(_BLOCK, stop - first, stop_slot)
+            count = min(BLOCK, stop - first, stop_slot)
             stop -= count
             stop_slot -= count
             hits = np.uint64(0)
             for offset in range(count):
                 slot = np.uint64(stop_slot + offset)
                 distance = norm + norms[slot] - np.float32(2) * products[new, slot]
-                block[offset] = distance
+                products[new, slot] = distance
                 is_hit = (distance < radius) | (distance <= newer_radius[slot])
                 hits |= np.uint64(is_hit) << np.uint64(offset)
             while hits:
                 offset = 63 - np.int64(leading_zeros(hits))  # type: ignore[assignment, call-arg]
                 hits ^= np.uint64(1) << np.uint64(offset)
                 other, age = stop_slot + offset, item - stop - offset
-                distance = max(block[offset], np.float32(0))
+                distance = max(products[new, other], np.float32(0))
                 if distance < radius:
                     key = pack(distance, age)
                     offer(nearest, row, key)
@@ -194,9 +197,13 @@ def _refill(
 ) -> None:
     """Fill up the rows that name an item before `first`."""
     (capacity, k), room = nearest.shape, band.shape[1]
-    row = first % capacity - 1
-    for item in range(first, end):
-        row = row + 1 if row + 1 < capacity else 0
+    item, row = first - 1, first % capacity - 1
+    while item < end - 1:
+        item, row = item + 1, row + 1 if row + 1 < capacity else 0
+        if row % BLOCK == 0:
+            run = min(BLOCK, capacity - row)
+            if not any_below(oldest, row, run, first):
+                item, row = item + run - 1, row + run - 1
         if oldest[np.uint64(row)] >= first:
             continue
         reach = item - first
@@ -226,6 +233,15 @@ def _refill(
 
 
 @inlined
+def any_below(values: np.ndarray, start: int, count: int, bar: int) -> bool:
+    """With no early exit it vectorises, so a scan for a few values can skip whole blocks."""
+    found = False
+    for offset in range(count):
+        found |= values[np.uint64(start + offset)] < bar
+    return found
+
+
+@inlined
 def _next_after(floor: int, lists: Ints, row: int, size: int, reach: int) -> int:
     """The least key above `floor` among a row's first `size`, of those within reach."""
     least = EMPTY
@@ -249,16 +265,3 @@ def _greatest_age(nearest: Ints, row: int) -> int:
     for column in range(nearest.shape[1]):
         age = max(age, tag_of(nearest[row, column]))
     return age
-
-
-@kernel
-def _unpack(sequences: Ints, nearest: Ints) -> tuple[Ints, Floats]:
-    shape = len(sequences), nearest.shape[1]
-    neighbors, distances = np.empty(shape, np.int64), np.empty(shape, np.float32)
-    for row, item in enumerate(sequences):
-        slot = item % len(nearest)
-        for rank in range(shape[1]):
-            key = nearest[slot, rank]
-            neighbors[row, rank] = -1 if key == EMPTY else item - tag_of(key)
-            distances[row, rank] = distance_of(key)
-    return neighbors, distances

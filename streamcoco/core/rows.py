@@ -1,11 +1,21 @@
-"""Row-wise kernels on (n, C) scores, to float32 precision. NumPy is slow on short rows."""
+"""Row-wise kernels on (n, C) scores, to float32 precision. NumPy is slow on short rows.
+
+Those that run in every call fill an array that they are given, as returning a new one is slower.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
 
-from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.compiled import inlined, kernel
+from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.core.compiled import allocating_kernel, inlined, kernel
 
-_LOWEST_LOGIT = -60.0  # Keeps exp clear of subnormal numbers, which are very slow.
+_LOWEST_LOGIT = np.float32(-60)  # Keeps exp clear of subnormal numbers, which are very slow.
+_ONE, _LOG_TWO = np.float32(1), np.float32(math.log(2))
+_TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
+_ARTANH = tuple(np.float32(2 / power) for power in range(9, 0, -2))
+_ROOT_HALF = np.float32(0.5**0.5).view(np.int32)
 
 
 @inlined
@@ -43,16 +53,65 @@ def best_and_lead(scores: Floats, row: int) -> tuple[int, float]:
     return best, float(top - _top(scores, row, best))
 
 
-@kernel
-def winners(scores: Floats) -> tuple[Ints, Floats]:
-    """`best_and_lead` for every row."""
-    best, leads = np.empty(len(scores), np.int64), np.empty(len(scores))
-    for row in range(len(scores)):
-        best[row], leads[row] = best_and_lead(scores, row)
-    return best, leads
+@inlined
+def has_class(labels: np.ndarray, row: int, column: int) -> bool:
+    """For (n,) columns or (n, C) marks. numba compiles only the branch that the type needs."""
+    if labels.ndim == 1:
+        return labels[row] == column
+    return labels[row, column]
+
+
+@inlined
+def differs(labels: np.ndarray, others: np.ndarray, row: int) -> bool:
+    if labels.ndim == 1:
+        return labels[row] != others[row]
+    found = False
+    for column in range(labels.shape[1]):
+        found |= labels[row, column] != others[row, column]
+    return found
 
 
 @kernel
+def find_changes(labels: np.ndarray, others: np.ndarray, changed: Bools) -> None:
+    for row in range(len(changed)):
+        changed[row] = differs(labels, others, row)
+
+
+@inlined
+def chance_of(probabilities: Floats, labels: np.ndarray, row: int) -> np.float32:
+    """The probability of a label, or of its least likely mark."""
+    if labels.ndim == 1:
+        return probabilities[row, labels[row]]
+    least = _ONE
+    for column in range(labels.shape[1]):
+        chance = probabilities[row, column]
+        least = min(least, chance if labels[row, column] else _ONE - chance)
+    return least
+
+
+@inlined
+def copy_row(target: np.ndarray, row: int, source: np.ndarray, other: int) -> None:
+    if target.ndim == 1:
+        target[row] = source[other]
+    else:
+        for column in range(target.shape[1]):
+            target[row, column] = source[other, column]
+
+
+@kernel
+def decide(logits: Floats, labels: np.ndarray, leads: Floats) -> None:
+    """Fill in the best labels, and how many nats would change each."""
+    for row in range(len(logits)):
+        if labels.ndim == 1:
+            labels[row], leads[row] = best_and_lead(logits, row)
+        else:
+            leads[row] = np.inf
+            for column in range(logits.shape[1]):
+                labels[row, column] = logits[row, column] > 0
+                leads[row] = min(leads[row], abs(logits[row, column]))
+
+
+@allocating_kernel
 def peaks(scores: Floats) -> tuple[Ints, Floats]:
     """Each row's first highest column, and its value."""
     best, tops = np.empty(len(scores), np.int64), np.empty(len(scores), scores.dtype)
@@ -63,24 +122,27 @@ def peaks(scores: Floats) -> tuple[Ints, Floats]:
 
 
 @kernel
-def picked(scores: Floats, columns: Ints) -> Floats:
-    """Each row's score in its own column."""
-    values = np.empty(len(columns), scores.dtype)
-    for row in range(len(columns)):
-        values[row] = scores[row, columns[row]]
-    return values
+def add_terms(total: Floats, terms: Floats, weights: Floats) -> None:
+    """Add to `total` the weighted terms (T, n, C), of which it may have only the last rows.
+
+    Terms beyond the weights count in full.
+    """
+    flat, given = total.flat, terms.flat
+    for term in range(len(terms)):
+        weight = np.float32(weights[term]) if term < len(weights) else _ONE
+        start = (term + 1) * terms.shape[1] * terms.shape[2] - total.size
+        for at in range(total.size if weight else 0):
+            flat[at] += weight * given[start + at]
 
 
-@kernel
-def add_scaled(total: Floats, term: Floats, weight: float) -> None:
-    """total += weight · term, which may have one row for all."""
-    for row in range(len(total)):
-        given, factor = min(row, len(term) - 1), np.float32(weight)
-        for column in range(total.shape[1]):
-            total[row, column] += factor * term[given, column]
+def weighted(terms: Floats, weights: Floats, rows: int | None = None) -> Floats:
+    """`add_terms`, from 0."""
+    total = np.zeros((terms.shape[1] if rows is None else rows, terms.shape[2]), np.float32)
+    add_terms(total, terms, weights)
+    return total
 
 
-@kernel
+@allocating_kernel
 def moments(values: Floats) -> Floats:
     """(2, C) each column's sum, and its sum of squares."""
     sums = np.zeros((2, values.shape[1]))
@@ -93,21 +155,59 @@ def moments(values: Floats) -> Floats:
 
 def softmax(logits: Floats) -> Floats:
     """Probabilities from (n, C) logits, in their dtype."""
-    shifted = below_top(logits, 1.0, _LOWEST_LOGIT)
-    normalise(np.exp(shifted, out=shifted))
-    return shifted
+    probabilities = np.empty(logits.shape, logits.dtype)
+    to_probabilities(logits, False, probabilities)
+    return probabilities
 
 
 @kernel
-def below_top(logits: Floats, scale: float, floor: float) -> Floats:
+def to_probabilities(logits: Floats, multilabel: bool, out: Floats) -> None:
+    """A softmax of each row, or a sigmoid of each logit."""
+    flat, given = out.flat, logits.flat
+    if multilabel:
+        for at in range(out.size):
+            odds = exp(-abs(given[at]))
+            flat[at] = (_ONE if given[at] > 0 else odds) / (_ONE + odds)
+    else:
+        below_top(logits, 1.0, -np.inf, out)
+        for at in range(out.size):
+            flat[at] = exp(flat[at])
+        normalise(out)
+
+
+@inlined
+def exp(power: Any) -> Any:
+    """For a power that is not positive. Unlike the C library's, it vectorises."""
+    rest, value = max(np.float32(power), _LOWEST_LOGIT), np.float32(0)
+    twos = np.int32(rest * (_ONE / _LOG_TWO) - np.float32(0.5))
+    rest -= np.float32(twos) * _LOG_TWO
+    for term in _TAYLOR:
+        value = value * rest + term
+    return value * np.int32((twos + 127) << 23).view(np.float32)
+
+
+@kernel
+def to_logs(values: Floats, floor: float, out: Floats) -> None:
+    """log(value + floor), by the series of the inverse tanh. The sum must be a normal float32."""
+    flat, given = out.flat, values.flat
+    for at in range(out.size):
+        bits = np.float32(np.float32(given[at]) + np.float32(floor)).view(np.int32)
+        twos = np.int32((bits - _ROOT_HALF) >> 23)
+        rest = np.int32(bits - (twos << 23)).view(np.float32)  # From √½ to √2.
+        ratio, total = (rest - _ONE) / (rest + _ONE), np.float32(0)
+        for term in _ARTANH:
+            total = total * ratio * ratio + term
+        flat[at] = total * ratio + np.float32(twos) * _LOG_TWO
+
+
+@kernel
+def below_top(logits: Floats, scale: float, floor: float, out: Floats) -> None:
     """Each row less its maximum, times `scale`, and no lower than `floor`."""
-    shifted = np.empty_like(logits)
     factor, lowest = np.float32(scale), np.float32(floor)
     for row in range(len(logits)):
         top = _top(logits, row, -1)
         for column in range(logits.shape[1]):
-            shifted[row, column] = max((logits[row, column] - top) * factor, lowest)
-    return shifted
+            out[row, column] = max((logits[row, column] - top) * factor, lowest)
 
 
 @kernel

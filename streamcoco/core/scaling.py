@@ -23,10 +23,18 @@ class Scaling(NamedTuple):
     matrix: Floats  # (d, d) float32, or its diagonal (d,)
 
     def apply(self, features: Floats) -> Floats:
-        centred = (features - self.centre).astype(np.float32, copy=False)
-        points = centred @ self.matrix if self.matrix.ndim == 2 else centred * self.matrix
+        centred = np.empty(features.shape, np.float32)
+        _centre(features, self.centre, centred)
+        points = centred.dot(self.matrix) if self.matrix.ndim == 2 else centred * self.matrix
         _rein_in(points)
         return points
+
+
+@kernel
+def _centre(features: Floats, centre: Floats, out: Floats) -> None:
+    for row in range(len(features)):
+        for column in range(len(centre)):
+            out[row, column] = features[row, column] - centre[column]
 
 
 @kernel

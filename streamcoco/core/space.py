@@ -13,7 +13,7 @@ import numpy as np
 from streamcoco.core.archive import Archive, Rows
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.core.keys import EMPTY, distance_of
+from streamcoco.core.keys import EMPTY, distance_of, distances_of
 from streamcoco.core.neighbors import NeighborGraph
 from streamcoco.core.running import Running
 from streamcoco.core.scaling import Scaling, fit_scaling
@@ -42,7 +42,7 @@ class Space(Stateful):
         """`field` names a part of `Rows`."""
         self._window = window
         self.field = field
-        self._k = k
+        self.k = k
         self._cosine = cosine
         self.width = getattr(like, field).shape[1]
         self.epoch = 0
@@ -62,7 +62,7 @@ class Space(Stateful):
 
     def measure(self, sequences: Ints) -> None:
         """Count these items in `radius`."""
-        radii = self.graph.neighbors(sequences)[1][:, -1]
+        radii = distances_of(self.graph.nearest[:, -1].take(sequences % self.graph.capacity))
         radii = radii[radii < np.inf]
         logs = np.log(radii + 1e-6)
         self._log_radius.add(float(logs.sum()), len(radii))
@@ -72,8 +72,9 @@ class Space(Stateful):
 
     def strangeness(self, sequences: Ints) -> Floats:
         """About how many standard deviations further each item's neighbours are than usual."""
-        unit = 2.5 * self._excess.mean() + 0.02
-        return _further(sequences, self.graph.nearest, self._log_radius.mean(), unit)
+        found, unit = np.empty(len(sequences)), 2.5 * self._excess.mean() + 0.02
+        _further(sequences, self.graph.nearest, self._log_radius.mean(), unit, found)
+        return found
 
     def needs_fit(self) -> bool:
         return self._window.end >= self._next_fit
@@ -105,7 +106,8 @@ class Space(Stateful):
                 self._epochs = [latest]
                 self.epoch += 1
                 return
-        self.graph.add(self.embed(arrivals))
+        current = self._epochs[0]
+        current.graph.add(self._embed(arrivals, current))
 
     def evict(self) -> None:
         for epoch in self._epochs:
@@ -124,7 +126,7 @@ class Space(Stateful):
 
     def _new_epoch(self, scaling: Scaling) -> _Epoch:
         window = self._window
-        return _Epoch(scaling, NeighborGraph(window.capacity, self.width, self._k, window.first))
+        return _Epoch(scaling, NeighborGraph(window.capacity, self.width, self.k, window.first))
 
     def parts(self) -> Iterator[Stateful]:
         yield from (*super().parts(), *self._epochs)
@@ -145,15 +147,13 @@ class Space(Stateful):
 
 
 @kernel
-def _further(sequences: Ints, nearest: Ints, usual: float, unit: float) -> Floats:
+def _further(sequences: Ints, nearest: Ints, usual: float, unit: float, found: Floats) -> None:
     """The log of each item's k-th distance over the `usual`, in these units. 0 if it has none."""
-    found = np.empty(len(sequences))
     for row in range(len(sequences)):
         key = nearest[sequences[row] % len(nearest), -1]
         found[row] = (
             0 if key == EMPTY else max((math.log(distance_of(key) + 1e-6) - usual) / unit, -2)
         )
-    return found
 
 
 def _unit_rows(features: Floats) -> Floats:

@@ -9,9 +9,11 @@ import numpy as np
 from streamcoco.config import Config
 from streamcoco.core.archive import Archive, Rows
 from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.compiled import kernel
 from streamcoco.core.links import LinkList
+from streamcoco.core.rows import copy_row
 from streamcoco.core.space import Space
-from streamcoco.core.state import Growing
+from streamcoco.core.state import Growing, read_ring
 from streamcoco.core.window import Window
 from streamcoco.engine.examples import Examples
 from streamcoco.engine.mix import Mix
@@ -27,9 +29,10 @@ class Items:
     slots: Ints
     scores: Floats  # (n, C) the model's,
     logits: Floats  # and those on a log scale.
-    fused: Floats
+    fused: Floats  # With no columns, it may have any number of rows.
     points: list[Floats]  # In each space.
     squares: list[Floats]  # (n,) their squared lengths.
+    places: Any = None  # (capacity,) by slot, each one's row or -1.
     rows: Rows | None = None  # For items that are not in the window, and so have no slots.
     own_examples: Ints | None = None  # For those that are examples, their slots among these.
     shared: dict[str, Any] = field(default_factory=dict)  # Work that is needed more than once.
@@ -85,16 +88,18 @@ class Context(Growing):
         self.redundancy = 0.0  # and how much of the side features.
 
     def items(self, sequences: Ints) -> Items:
-        slots = sequences % self.window.capacity
-        kept = sequences % self.archive.capacity
+        slots, archive = np.empty(len(sequences), np.int64), self.archive
+        scores = np.empty((len(sequences), self.labeling.classes), np.float32)
+        places = np.empty(self.capacity, np.int32)
+        _locate(sequences, archive.scores, slots, places, scores)
+        fused = read_ring(archive.fused, sequences) if archive.fused.size else archive.fused
+        points, squares = [], []
+        for space in self.spaces:
+            graph = space.graph
+            points.append(graph.points.take(slots, 0))
+            squares.append(graph.norms.take(slots))
         return Items(
-            sequences,
-            slots,
-            scores := self.archive.scores.take(kept, axis=0),
-            self.labeling.logits(scores),
-            self.archive.fused.take(kept, axis=0),
-            [space.graph.points.take(slots, axis=0) for space in self.spaces],
-            [space.graph.norms[slots] for space in self.spaces],
+            sequences, slots, scores, self.labeling.logits(scores), fused, points, squares, places
         )
 
     def outsiders(self, rows: Rows) -> Items:
@@ -103,4 +108,14 @@ class Context(Growing):
         points = [space.embed(rows) for space in self.spaces]
         squares = [np.einsum("nd,nd->n", part, part) for part in points]
         logits = self.labeling.logits(rows.scores)
-        return Items(nowhere, nowhere, rows.scores, logits, rows.fused, points, squares, rows)
+        return Items(nowhere, nowhere, rows.scores, logits, rows.fused, points, squares, rows=rows)
+
+
+@kernel
+def _locate(sequences: Ints, ring: Floats, slots: Ints, places: Ints, scores: Floats) -> None:
+    for slot in range(len(places)):
+        places[slot] = -1
+    for row in range(len(sequences)):
+        slots[row] = sequences[row] % len(places)
+        places[slots[row]] = row
+        copy_row(scores, row, ring, sequences[row] % len(ring))

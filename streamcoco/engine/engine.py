@@ -15,6 +15,8 @@ from streamcoco.core.archive import Archive, Rows
 from streamcoco.core.arrays import Digests, Floats, Ints
 from streamcoco.core.compiled import kernel
 from streamcoco.core.labeling import Labels
+from streamcoco.core.neighbors import BLOCK, any_below
+from streamcoco.core.rows import copy_row
 from streamcoco.core.running import Running
 from streamcoco.core.scaling import linearity
 from streamcoco.core.space import FIT_ROWS
@@ -33,7 +35,7 @@ from streamcoco.engine.sources.scores import Model
 from streamcoco.engine.tuning import Tuning
 
 ARCHIVE_BYTES = 64 << 20  # For learning from late feedback. The window is always kept.
-UPDATE = 64  # Statistics are updated once this many items have arrived.
+UPDATE = 128  # Statistics are updated once this many items have arrived.
 _ENOUGH_EXAMPLES = 200  # With this many, true labels alone set the features' metric.
 _SETTLE_ROWS = 4096
 
@@ -42,7 +44,8 @@ class Departures(NamedTuple):
     """Items that left the window."""
 
     first: int  # The sequence number.
-    proposal: Proposal
+    items: int
+    proposal: Proposal  # Theirs are its first rows.
 
 
 class Engine(Stateful):
@@ -73,6 +76,9 @@ class Engine(Stateful):
         self.examples = context.examples
         model = self._model = Model(context)
         self.sources, self.example_index = catalog.sources_for(context, model, shares)
+        with_rings = [source for source in self.sources if source.RINGS]
+        # Those to tell of each item before there are labels, and after.
+        self._told = [source for source in with_rings if not source.needs_labels], with_rings
         self.learner = Learner(context, model, self.sources, self.example_index)
         self.operating_point = OperatingPoint(context, shares)
         self.judge = Judge(context, self.sources, self.learner, self.operating_point)
@@ -98,18 +104,19 @@ class Engine(Stateful):
         self.archive.write(window.end - len(ids), rows)
         self.context.links.update(links)
         leaving = window.due()
-        proposal = self._absorb(rows, leaving)
+        proposal, arrivals = self._absorb(rows, leaving)
         if leaving:
-            departures.append(self._depart(proposal.take(slice(leaving))))
-        return proposal.take(slice(-len(ids), None)), departures
+            departures.append(self._depart(proposal, leaving))
+        return arrivals, departures
 
     def finalize(self, count: int) -> Departures:
         """Settle the oldest `count` items, and let them go."""
-        return self._depart(self._settle(count, commit=True))
+        return self._depart(self._settle(count, commit=True), count)
 
     def peek(self) -> Departures:
         """The whole window as it would be finalized now, with nothing changed."""
-        return self._describe(self._settle(len(self.window), commit=False))
+        count = len(self.window)
+        return Departures(self.window.first, count, self._settle(count, commit=False))
 
     def calibrate(self, rows: Rows, truths: Labels) -> None:
         start = self.examples.added
@@ -178,27 +185,30 @@ class Engine(Stateful):
                 {key: theirs[key] for key in source.KEPT if key in theirs}, self.window.end
             )
 
-    def _absorb(self, rows: Rows, leaving: int) -> Proposal:
-        """Index the arrivals, and cut. The answer has those leaving first, and arrivals last."""
+    def _absorb(self, rows: Rows, leaving: int) -> tuple[Proposal, Proposal]:
+        """Index the arrivals, and cut. Gives all answers, leavers first, and the arrivals'."""
         window, context, count = self.window, self.context, len(rows.scores)
         start, learner = window.end - count, self.learner
         self._index(rows, start)
-        items = context.items(_select(window.first, leaving, start, window.end, self._slack))
-        recent = None
-        if window.end - self._updated >= min(UPDATE, self._updated, window.size):
+        chosen = np.empty(leaving + 2 * count, np.int64)
+        items = context.items(
+            chosen[: _select(window.first, leaving, start, window.end, self._slack, chosen)]
+        )
+        # What labels taught is held back as the stream moves, so then it is watched more closely.
+        recent, span = None, UPDATE // 2 if self.examples.added else UPDATE
+        if window.end - self._updated >= min(span, self._updated, window.size):
             newest = np.arange(max(self._updated, window.first), window.end)
             recent = items.tail(count) if len(newest) == count else context.items(newest)
             self._tune(recent)
 
-        judgement = self.judge.weigh(items)
+        judgement = self.judge.weigh(items, count)
         proposal = self._commit(items, judgement)
-        self.operating_point.note(proposal.probabilities[-count:])
-        limits = [each for each in (judgement.withheld, judgement.bonus) if each is not None]
-        terms = [learner.weights.offsets[None], sum(limits[1:], limits[0]) if limits else None]
-        learner.records.write(start, count, [*judgement.support, *terms], learner.weights.values)
+        arrivals = proposal.take(slice(-count, None))
+        self.operating_point.note(arrivals.probabilities)
+        learner.records.write(start, count, judgement.terms, learner.weights.values)
         if self.examples.added:
             learner.likeness.note_choices(start, count, judgement.choices)
-        learner.confidence.record(start, proposal.signs[-count:])
+        learner.confidence.record(start, arrivals.signs)
         context.judged = window.end
 
         if recent is not None:
@@ -207,7 +217,7 @@ class Engine(Stateful):
             self.shares.add(self.labeling.counts(context.labels[recent.slots]), len(recent))
             for source in self.sources:
                 source.learn(recent)
-        return proposal
+        return proposal, arrivals
 
     def set_bar(self) -> None:
         if self.context.config.target_accuracy is not None:
@@ -228,14 +238,19 @@ class Engine(Stateful):
                 part.reserve(self.window.end)
         slots = run_of(start, len(base), context.capacity)
         context.base[slots], context.labels[slots], context.known[slots] = base, base, False
-        self._fit_spaces()
+        epoch = 0
         for space in context.spaces:
+            if space.needs_fit():
+                self._fit_spaces()
             space.add(rows, self.archive)
-        if (epoch := sum(space.epoch for space in context.spaces)) != self._epoch:
+            epoch += space.epoch
+        if epoch != self._epoch:
             self._epoch = epoch
             self.learner.place_all()
             self.learner.refit()
-        for source in self.sources:
+            for source in self.sources:
+                source.rescale(len(base))
+        for source in self._told[self.examples.added > 0]:
             source.observe(len(base))
 
     def _tune(self, recent: Items) -> None:
@@ -282,12 +297,19 @@ class Engine(Stateful):
     def _commit(self, items: Items, judgement: Judgement) -> Proposal:
         """Keep the labels for the next cut."""
         proposal = self.judge.propose(items, judgement)
-        self.context.labels[items.slots] = proposal.labels
-        _spend_slack(self._slack, items.slots, proposal.leads, *judgement.edges)
-        for source in self.sources:
+        _keep(
+            self.context.labels,
+            self._slack,
+            items.slots,
+            proposal.labels,
+            proposal.leads,
+            *judgement.edges,
+            judgement.pull,
+        )
+        for source in self._told[self.examples.added > 0]:
             source.commit(items)
-        self.cuts += judgement.solution.cuts
-        self.cut_nodes += judgement.solution.nodes
+        self.cuts += judgement.work.cuts
+        self.cut_nodes += judgement.work.nodes
         return proposal
 
     def _settle(self, count: int, commit: bool) -> Proposal:
@@ -300,12 +322,9 @@ class Engine(Stateful):
                 parts.append(self.judge.propose(items, self.judge.inspect(items)))
         return Proposal.join(parts)
 
-    def _describe(self, proposal: Proposal) -> Departures:
-        return Departures(self.window.first, proposal)
-
-    def _depart(self, proposal: Proposal) -> Departures:
-        departures = self._describe(proposal)
-        self.window.evict(len(proposal.labels))
+    def _depart(self, proposal: Proposal, count: int) -> Departures:
+        departures = Departures(self.window.first, count, proposal)
+        self.window.evict(count)
         for space in self.context.spaces:
             space.evict()
         return departures
@@ -332,39 +351,46 @@ class Engine(Stateful):
 
 
 @kernel
-def _select(first: int, leaving: int, start: int, end: int, slack: Floats) -> Ints:
-    """The items to cut, in order: those leaving, some that are unsettled, and those from `start`.
+def _select(first: int, leaving: int, start: int, end: int, slack: Floats, chosen: Ints) -> int:
+    """List the items to cut, in order: those leaving, unsettled ones, and those from `start`.
 
-    There are no more unsettled ones than arrivals, which bounds the work. The rest wait.
+    There are no more unsettled ones than arrivals, the newest, which bounds the work. The rest
+    wait. Returns the list's length.
     """
-    stay = min(first + leaving, start)
-    unsettled, found = np.empty(end - start, np.int64), 0
-    item, slot = start, start % len(slack)
-    while item > stay and found < len(unsettled):
-        run = min(item - stay, slot or len(slack))
-        slot = (slot or len(slack)) - run
+    stay, size = min(first + leaving, start), 0
+    for item in range(end - 1, start - 1, -1):
+        chosen[size], size = item, size + 1
+    item, most = start, 2 * size
+    while item > stay and size < most:
+        stop = (item - 1) % len(slack) + 1
+        run = min(item - stay, stop, BLOCK)
+        for back in range(run if any_below(slack, stop - run, run, 0) else 0):
+            if slack[stop - 1 - back] < 0 and size < most:
+                chosen[size], size = item - 1 - back, size + 1
         item -= run
-        for offset in range(run - 1, -1, -1):
-            if slack[np.uint64(slot + offset)] < 0 and found < len(unsettled):
-                unsettled[found] = item + offset
-                found += 1
-    chosen = np.empty(stay - first + found + end - start, np.int64)
-    for row in range(len(chosen)):
-        later = row - (stay - first)
-        if 0 <= later < found:
-            chosen[row] = unsettled[found - 1 - later]
-        else:
-            chosen[row] = first + row if later < 0 else start + later - found
-    return chosen
+    for item in range(stay - 1, first - 1, -1):
+        chosen[size], size = item, size + 1
+    for row in range(size // 2):
+        chosen[row], chosen[size - 1 - row] = chosen[size - 1 - row], chosen[row]
+    return size
 
 
 @kernel
-def _spend_slack(
-    slack: Floats, slots: Ints, leads: Floats, heads: Ints, tails: Ints, weights: Floats
+def _keep(
+    ring: Labels,
+    slack: Floats,
+    slots: Ints,
+    labels: Labels,
+    leads: Floats,
+    heads: Ints,
+    tails: Ints,
+    weights: Floats,
+    pull: float,
 ) -> None:
-    """Charge each edge to the items that were held fixed, and renew the slack of those cut."""
+    """Charge each edge to the items that were held fixed. Those cut get new labels and slack."""
     for edge in range(len(heads)):
-        slack[heads[edge]] -= weights[edge]
-        slack[tails[edge]] -= weights[edge]
+        slack[heads[edge]] -= pull * weights[edge]
+        slack[tails[edge]] -= pull * weights[edge]
     for row in range(len(slots)):
         slack[slots[row]] = leads[row]
+        copy_row(ring, slots[row], labels, row)

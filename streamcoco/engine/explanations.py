@@ -7,6 +7,7 @@ import numpy as np
 
 from streamcoco.core.arrays import Floats
 from streamcoco.core.labeling import Labels
+from streamcoco.engine.judge import LIMITS, OFFSETS
 from streamcoco.engine.policy import named
 from streamcoco.engine.sources.neighbors import CUT_SHARE, Graph, Nearest
 from streamcoco.engine.stream import StreamState
@@ -46,15 +47,15 @@ def explain_now(
     context, items = engine.context, engine.context.items(np.array([sequence]))
     judgement = engine.judge.inspect(items)
     label = engine.judge.propose(items, judgement).labels
-    logits, slot, base = judgement.solution.logits, items.slots[0], context.base[items.slots]
+    logits, slot, base = judgement.logits, items.slots[0], context.base[items.slots]
     rival = _rival(logits, label, [base], column)
     contrast = (labeling.spread(label) - labeling.spread(rival))[0]
 
     contributions: dict[str, float] = {}
     pulls: dict[tuple[str, int], float] = defaultdict(float)
     weights = engine.learner.weights.values.tolist()
-    for source, weight, support in zip(engine.sources, weights, judgement.support, strict=True):
-        if support is None:
+    for source, weight, support in zip(engine.sources, weights, judgement.terms, strict=False):
+        if not (support.any() or source.is_model):
             if isinstance(source, Nearest):  # No neighbour names this item back.
                 contributions[source.name] = 0.0
             continue
@@ -67,9 +68,8 @@ def explain_now(
             for other, strength in zip(others.tolist(), edges.weights.tolist(), strict=True):
                 pulls[source.name, other] += weight * strength
         contributions[source.name] = weight * float(support[0] @ contrast)
-    limits = [each[0] for each in (judgement.withheld, judgement.bonus) if each is not None]
-    for name, terms in (("offsets", [engine.learner.weights.offsets]), ("limits", limits)):
-        if nats := sum(float(term @ contrast) for term in terms):
+    for name, term in (("offsets", OFFSETS), ("limits", LIMITS)):
+        if nats := float(judgement.terms[term, 0] @ contrast):
             contributions[name] = nats
     if context.known[slot].any():
         contributions["feedback"] = float(logits[0] @ contrast) - sum(contributions.values())

@@ -4,33 +4,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcoco.core.arrays import Bools, Floats
-from streamcoco.core.cuts import Solution
+from streamcoco.core.arrays import Bools, Floats, Ints
+from streamcoco.core.compiled import kernel
 from streamcoco.core.energy import Edges
-from streamcoco.core.labeling import Labels
-from streamcoco.core.rows import add_scaled
+from streamcoco.core.labeling import Labels, Work
+from streamcoco.core.rows import add_terms, copy_row, decide, has_class, to_probabilities, weighted
 from streamcoco.engine.context import Context, Items
-from streamcoco.engine.learning.learner import Learner
-from streamcoco.engine.limits import OperatingPoint, withheld
+from streamcoco.engine.learning.learner import EXTRA_TERMS, Learner
+from streamcoco.engine.limits import OperatingPoint, withhold
 from streamcoco.engine.policy import Proposal
 from streamcoco.engine.sources.neighbors import CUT_SHARE, Graph
-from streamcoco.engine.sources.prototypes import Centroids
 from streamcoco.engine.sources.source import Source
 
-ROUNDS = 4  # Max-flow calls for one batch.
-_CERTAIN = 100.0  # Nats for a label that feedback gave.
+OFFSETS, LIMITS = -2, -1  # The terms that follow the sources'.
+_CERTAIN = np.float32(100)  # Nats for a label that feedback gave.
 
 
 class Judgement(NamedTuple):
     """The energy of some items, and its minimum."""
 
-    support: list[Floats | None]  # From each source, unweighted.
-    withheld: Floats | None  # What the likeness took back.
-    bonus: Floats | None  # For the model's label, to keep its operating point.
-    known: Bools | None  # The items' rows of `Context.known`, if feedback has given any.
+    terms: Floats  # (T, n, C) each source's support, unweighted, the offsets and the limits.
+    logits: Floats  # (n, C) their weighted sum, with the pull of the neighbours' labels.
+    bonus: Floats | None  # Of the limits, the part that keeps the model's operating point.
+    has_known: bool  # Whether feedback has given any of their labels.
     choices: Labels | None  # As `Likeness.note_choices` takes them.
     edges: Edges
-    solution: Solution
+    pull: float  # What their weights are multiplied by.
+    work: Work
 
 
 class Judge:
@@ -45,69 +45,76 @@ class Judge:
     ) -> None:
         self.context, self.labeling, self.sources = context, context.labeling, sources
         self.learner, self.operating_point = learner, operating_point
+        # Those to ask before there are labels, and after: each with its term, the relational apart.
+        self._asked = [
+            [
+                [
+                    (term, each)
+                    for term, each in enumerate(sources)
+                    if each.relational == relational and each.needs_labels <= has_labels
+                ]
+                for relational in (False, True)
+            ]
+            for has_labels in (False, True)
+        ]
         self._is_from_stream = np.array([source.from_stream for source in sources], np.float64)
+        self._is_tested = np.array([not (each.relational or each.from_beliefs) for each in sources])
 
-    def weigh(self, items: Items) -> Judgement:
-        """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
-        context, labeling, weights = self.context, self.labeling, self.learner.weights
-        logits = weights.offsets[None].repeat(len(items.slots), axis=0)
-        marks = context.known.take(items.slots, axis=0)
-        if (known := marks if np.count_nonzero(marks) else None) is not None:
-            logits += known * _CERTAIN * (2 * labeling.spread(context.labels[items.slots]) - 1)
-        supports, edges = [], []
-        for source, weight in zip(self.sources, weights.values.tolist(), strict=True):
-            if not source.relational:
-                supports.append(support := source.support(items))
-                if support is not None and weight:
-                    add_scaled(logits, support, weight)
-        taken, choices = self._withhold(items, supports, logits)
-        context.beliefs[items.slots] = labeling.probabilities(logits)
-        for index in range(len(supports), len(self.sources)):
-            source, weight = self.sources[index], float(weights.values[index])
-            supports.append(support := source.support(items))
-            if support is None or not weight:
-                continue
-            if isinstance(source, Graph):
-                edges.append(source.edges(items).scaled(weight * CUT_SHARE))
-                weight *= 1 - CUT_SHARE
-            add_scaled(logits, support, weight)
+    def weigh(self, items: Items, arrivals: int = 0) -> Judgement:
+        """Weigh all evidence about the items and cut. Of the state, only their beliefs change.
+
+        The last `arrivals` of them are new.
+        """
+        context, weights, shape = self.context, self.learner.weights, items.logits.shape
+        terms = np.zeros((len(self.sources) + EXTRA_TERMS, *shape), np.float32)
+        own, relational = self._asked[context.examples.added > 0]
+        for term, source in own:
+            source.write(items, terms[term])
+        terms[OFFSETS] = weights.offsets
+        choices = self._withhold(items, terms, arrivals)
+        logits, rings = (
+            np.zeros(shape, np.float32),
+            (context.known, context.labels, context.beliefs),
+        )
+        has_known = _believe(
+            terms, weights.values, items.slots, *rings, logits, np.empty(shape, np.float32)
+        )
+
+        # Now that the items have beliefs, they can speak of each other.
+        values, votes, edges = weights.values.tolist(), np.zeros(len(terms)), []
+        for term, source in relational:
+            if source.write(items, terms[term]) and (weight := values[term]):
+                if isinstance(source, Graph):
+                    edges.append((source.edges(items), weight * CUT_SHARE))
+                    weight *= 1 - CUT_SHARE
+                votes[term] = weight
+        add_terms(logits, terms, votes)
         if (bonus := self.operating_point.bonus(items)) is not None:
             logits += bonus
-        joined = Edges.join(edges)
-        solution = labeling.cut(logits, joined, items.slots, context.labels, ROUNDS)
-        return Judgement(supports, taken, bonus, known, choices, joined, solution)
+            terms[LIMITS] += bonus
+        joined, pull = edges[0] if len(edges) == 1 else (Edges.join(edges), 1.0)
+        work = self.labeling.cut(logits, joined, pull, items.slots, items.places, context.labels)
+        return Judgement(terms, logits, bonus, has_known, choices, joined, pull, work)
 
-    def _withhold(
-        self, items: Items, supports: list[Floats | None], logits: Floats
-    ) -> tuple[Floats | None, Labels | None]:
-        """Take out of the logits what was learned from another mix of classes."""
+    def _withhold(self, items: Items, terms: Floats, arrivals: int) -> Labels | None:
+        """Put in the limits what was learned from another mix of classes, negated."""
         weights, likeness, tuning = self.learner.weights, self.learner.likeness, self.context.tuning
-        is_from_past = np.count_nonzero(likeness.from_past)
-        is_from_labels = len(self.context.examples) and (
-            np.count_nonzero(likeness.from_labels) or np.count_nonzero(likeness.since_labels)
-        )
-        if not (is_from_past or is_from_labels):
-            return None, None
-        base, taken, choices = self.context.base[items.slots], None, None
-
-        def total(factors: Floats) -> Floats:
-            evidence = np.zeros(logits.shape, np.float32)
-            for support, factor in zip(supports, factors.tolist(), strict=False):
-                if support is not None and factor:
-                    add_scaled(evidence, support, factor)
-            return evidence
-
-        if is_from_past and np.count_nonzero(factors := weights.safe * self._is_from_stream):
-            taken = withheld(total(factors), base, likeness.from_past / tuning.stream_shift)
-            logits += taken
-        if is_from_labels:
-            learned = total(weights.values - weights.safe) + weights.offsets
-            wary = logits + withheld(learned, base, likeness.since_labels / tuning.label_shift)
-            choices = np.stack([self.labeling.decide(each)[0] for each in (logits, wary)], axis=1)
-            more = withheld(learned, base, likeness.from_labels / tuning.label_shift)
-            logits += more
-            taken = more if taken is None else taken + more
-        return taken, choices
+        if not likeness.has_shifted:
+            return None
+        base, limits = self.context.base.take(items.slots, 0), terms[LIMITS]
+        if np.count_nonzero(factors := weights.safe * self._is_from_stream):
+            past = weighted(terms[:OFFSETS], factors)
+            withhold(past, base, likeness.from_past, tuning.stream_shift, limits)
+        if not self.context.examples.added:
+            return None
+        learned, choices = weighted(terms[:LIMITS], weights.values - weights.safe), None
+        if arrivals:
+            logits, new = weighted(terms, weights.values, arrivals), slice(-arrivals, None)
+            bold = self.labeling.decide(logits)[0]
+            withhold(learned[new], base[new], likeness.since_labels, tuning.label_shift, logits)
+            choices = np.array([bold, self.labeling.decide(logits)[0]]).swapaxes(0, 1)
+        withhold(learned, base, likeness.from_labels, tuning.label_shift, limits)
+        return choices
 
     def inspect(self, items: Items) -> Judgement:
         """`weigh`, leaving the state as it was."""
@@ -119,40 +126,69 @@ class Judge:
 
     def propose(self, items: Items, judgement: Judgement) -> Proposal:
         """The answers that a judgement leads to."""
-        labeling, logits = self.labeling, judgement.solution.logits
-        labels, leads = labeling.decide(logits)
+        context, labeling, learner = self.context, self.labeling, self.learner
+        logits, confidence, count = judgement.logits, learner.confidence, len(items.slots)
         if judgement.bonus is not None:
             logits = logits - judgement.bonus
-        # Margins have no scale of their own to keep.
-        share = 1.0 if labeling.score_kind == "margin" else self.learner.weights.blend
-        earned = np.empty(len(labels))
-        earned.fill(share)
-        probabilities, spaces = labeling.probabilities(logits), self.context.spaces
-        confidence, kernel = self.learner.confidence, self.learner.kernel
-        served = self.context.base[items.slots] if self.learner.holds_back() else labels
-        signs = confidence.signs(
+        labels, leads = labeling.blank(count), np.empty(count)
+        probabilities = np.empty(logits.shape, np.float32)
+        _conclude(judgement.logits, logits, labels, leads, probabilities)
+        served = context.base[items.slots] if learner.holds_back() else labels
+        signs, chances = confidence.signs(
             items,
             self._tested(judgement, logits) if confidence.held > 0.01 else probabilities,
             served,
-            None if kernel is None else judgement.support[kernel],
-            spaces[0].strangeness(items.sequences) if spaces else np.zeros(len(items)),
+            0 * logits if learner.kernel is None else judgement.terms[learner.kernel],
+            context.spaces[0].strangeness(items.sequences) if context.spaces else 0 * leads,
         )
-        chances = confidence.of(signs)
-        if judgement.known is not None:  # A label that feedback gave is certain.
-            rows = judgement.known.all(axis=1)
-            earned[rows], chances[rows] = 1, labeling.same(served, labels)[rows]
-        return Proposal(labels, probabilities, earned, leads, signs, chances)
+        if judgement.has_known:  # A label that feedback gave is certain.
+            rows = context.known[items.slots].all(axis=1)
+            chances[rows] = labeling.same(served, labels)[rows]
+        return Proposal(labels, probabilities, leads, signs, chances)
 
     def _tested(self, judgement: Judgement, logits: Floats) -> Floats:
         """Probabilities without the stream's own evidence, as far as only hold-out rows vouch.
 
         Those rows had no neighbours, so they could not put that evidence to the test.
         """
-        weights, held = self.learner.weights, self.learner.confidence.held
-        logits = np.float32(1 - held) * logits + np.float32(held) * weights.offsets
-        for source, weight, support in zip(
-            self.sources, weights.values, judgement.support, strict=True
-        ):
-            if support is not None and not (source.relational or isinstance(source, Centroids)):
-                add_scaled(logits, support, held * weight)
-        return self.labeling.probabilities(logits)
+        held = self.learner.confidence.held
+        tested = weighted(judgement.terms[:LIMITS], self.learner.weights.values * self._is_tested)
+        return self.labeling.probabilities((1 - held) * logits + held * tested)
+
+
+@kernel
+def _believe(
+    terms: Floats,
+    weights: Floats,
+    slots: Ints,
+    known: Bools,
+    labels: Labels,
+    beliefs: Floats,
+    logits: Floats,
+    probabilities: Floats,
+) -> bool:
+    """Add the terms and any known labels to the logits, and keep their probabilities as beliefs.
+
+    Returns whether there was a known label.
+    """
+    add_terms(logits, terms, weights)
+    has_known = False
+    for row in range(len(slots)):
+        for mark in range(known.shape[1]):  # A single label has one mark for all its columns.
+            if known[slots[row], mark]:
+                has_known = True
+                for column in range(mark, logits.shape[1] - known.shape[1] + mark + 1):
+                    is_true = has_class(labels, slots[row], column)
+                    logits[row, column] += _CERTAIN if is_true else -_CERTAIN
+    to_probabilities(logits, bool(labels.ndim == 2), probabilities)
+    for row in range(len(slots)):
+        copy_row(beliefs, slots[row], probabilities, row)
+    return has_known
+
+
+@kernel
+def _conclude(
+    logits: Floats, without_bonus: Floats, labels: Labels, leads: Floats, probabilities: Floats
+) -> None:
+    decide(logits, labels, leads)
+    to_probabilities(without_bonus, bool(labels.ndim == 2), probabilities)

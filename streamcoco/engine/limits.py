@@ -10,13 +10,12 @@ The model is the safe choice, and a change needs a reason that holds for this it
 One more limit needs labels, and acts on the answers instead: `quality.guard`.
 """
 
-import math
-
 import numpy as np
 
-from streamcoco.core.arrays import Floats, Ints
+from streamcoco.core.arrays import Floats
 from streamcoco.core.compiled import kernel
 from streamcoco.core.labeling import Labels
+from streamcoco.core.rows import exp
 from streamcoco.core.running import Running
 from streamcoco.core.state import Stateful
 from streamcoco.engine.context import Context, Items
@@ -24,27 +23,32 @@ from streamcoco.engine.context import Context, Items
 _RAREST = 1e-4
 
 
-def withheld(evidence: Floats, base: Labels, shift: Floats) -> Floats:
-    """(n, C) what to add to the logits, to take back evidence against the model's labels.
-
-    `shift` (C,) is how much commoner each class has become, in units of what is tolerated.
-    """
-    if base.ndim == 2:
-        against = np.where(base, -1, 1).astype(np.float32)
-        gaps = 2 * np.maximum(-against * shift, 0)
-        return against * np.maximum(against * evidence, 0) * np.expm1(-(gaps**2), dtype=np.float32)
-    return _withheld_from_rivals(evidence, base, shift)
-
-
 @kernel
-def _withheld_from_rivals(evidence: Floats, base: Ints, shift: Floats) -> Floats:
-    taken = np.empty_like(evidence)
+def withhold(
+    evidence: Floats, base: Labels, shifts: Floats, tolerated: float, logits: Floats
+) -> None:
+    """Take out of the logits (n, C) some of the evidence against the model's labels.
+
+    `shifts` (C,) is how many nats commoner each class has become.
+    """
+    zero, one, unit = np.float32(0), np.float32(1), 1 / tolerated
     for row in range(len(base)):
-        own, commoner = evidence[row, base[row]], max(shift[base[row]], 0)
-        for column in range(len(shift)):
-            advantage, gap = evidence[row, column] - own, commoner + max(-shift[column], 0)
-            taken[row, column] = advantage * math.expm1(-gap * gap) if advantage > 0 < gap else 0
-    return taken
+        if base.ndim == 1:
+            own, commoner = (
+                evidence[row, base[row]],
+                max(np.float32(unit * shifts[base[row]]), zero),
+            )
+            for column in range(len(shifts)):
+                gap = commoner + max(-np.float32(unit * shifts[column]), zero)
+                logits[row, column] -= max(evidence[row, column] - own, zero) * (
+                    one - exp(-gap * gap)
+                )
+        else:
+            for column in range(len(shifts)):
+                against = -one if base[row, column] else one
+                gap = 2 * max(-against * np.float32(unit * shifts[column]), zero)
+                advantage = max(against * evidence[row, column], zero)
+                logits[row, column] -= against * advantage * (one - exp(-gap * gap))
 
 
 class OperatingPoint(Stateful):

@@ -5,6 +5,7 @@ model chose a label of its own. Their best class is always the base label. The p
 callers get are brought back to the model's scale.
 """
 
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from streamcoco.config import Config
 from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.labeling import Labeling, Labels, MultiLabel, SingleLabel
+from streamcoco.core.rows import find_changes
 from streamcoco.engine.costs import Costs
 from streamcoco.results import ClassName, Label
 
@@ -25,13 +27,15 @@ class Proposal(NamedTuple):
 
     labels: Labels
     probabilities: Floats
-    earned: Floats  # (n,) from 0 to 1: how far these probabilities replace the model's.
     leads: Floats  # (n,) nats that would change each label.
     signs: Floats  # Of `Confidence`, for the label that is served,
     confidence: Floats  # and what they give.
 
     def take(self, rows: slice | Ints) -> "Proposal":
-        return Proposal._make([column[rows] for column in self])
+        labels, probabilities, leads, signs, confidence = self
+        return Proposal(
+            labels[rows], probabilities[rows], leads[rows], signs[rows], confidence[rows]
+        )
 
     @staticmethod
     def join(parts: list["Proposal"]) -> "Proposal":
@@ -57,9 +61,27 @@ class Decisions(NamedTuple):
         return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+class Settled(NamedTuple):
+    """Items that left the window, with their final answers."""
+
+    ids: list[str]
+    base: Labels
+    served: Labels
+    confidence: Floats
+    escalate: Bools
+    on_arrival: Labels  # What was served then.
+
+    @staticmethod
+    def join(parts: list["Settled"]) -> "Settled":
+        if len(parts) == 1:
+            return parts[0]
+        ids, *columns = zip(*parts, strict=True)
+        return Settled(list(chain.from_iterable(ids)), *map(np.concatenate, columns))
+
+
 class Policy:
     def __init__(self, classes: tuple[ClassName, ...], config: Config) -> None:
-        self._classes = classes
+        self._classes, self._names = classes, np.array([*classes, None], object)
         self.has_target = config.target_accuracy is not None
         kind = MultiLabel if config.multilabel else SingleLabel
         self.labeling: Labeling = kind(len(classes), config.score_kind)
@@ -88,7 +110,7 @@ class Policy:
 
     def model_alone(self, scores: Floats, chosen: Labels | None = None) -> Decisions:
         base = self.base_labels(scores, self.decision_scores(scores, chosen))
-        return self.unjudged(base, base, base, self.labeling.model_probabilities(scores))
+        return self.unjudged(base, base, base, self.labeling.model_probabilities(scores).copy())
 
     def unjudged(
         self, base: Labels, proposed: Labels, served: Labels, probabilities: Floats
@@ -100,54 +122,50 @@ class Policy:
             base, proposed, served, probabilities, confidence, escalate, escalate & False
         )
 
-    def decide(
-        self, scores: Floats | None, base: Labels, engine: Proposal, held_back: float | None
-    ) -> Decisions:
-        """From the model's own scores and labels, and the engine's.
+    def held_back(self, base: Labels, confidence: Floats) -> tuple[Labels, Floats]:
+        """The labels and confidence of answers whose changes are held back."""
+        return base, confidence * _is_answered(base)
 
-        When its labels are held back, `held_back` is the share that its probabilities still have.
-        Without scores, the answers get no probabilities.
-        """
-        proposed, no = engine.labels, np.zeros(len(base), np.bool_)
-        if held_back is not None:
-            earned, confidence = (
-                np.full(len(base), held_back),
-                engine.confidence * _is_answered(base),
-            )
-            engine = engine._replace(labels=base, earned=earned, confidence=confidence)
-        given = engine.probabilities[:, :0] if scores is None else self._given(scores, base, engine)
-        return Decisions(base, proposed, engine.labels, given, engine.confidence, no, no)
-
-    def _given(self, scores: Floats, base: Labels, engine: Proposal) -> Floats:
-        if self._is_plain and np.count_nonzero(engine.earned == 1) == len(base):
-            return engine.probabilities
-        model = self.labeling.model_probabilities(scores)
-        (rows,) = (~self.labeling.same(engine.labels, base) | (engine.earned > 0)).nonzero()
-        if len(rows) == len(model) > 0:
-            return self._blend(model, base, engine)
-        if len(rows):
-            model[rows] = self._blend(model[rows], base[rows], engine.take(rows))
+    def probabilities(
+        self, scores: Floats, base: Labels, served: Labels, engine: Floats, earned: float
+    ) -> Floats:
+        """The model's own, moved toward the engine's by the share that is `earned`."""
+        if self._is_plain and earned == 1:
+            return engine
+        model = self.labeling.model_probabilities(scores).copy()
+        if earned:
+            return self._blend(model, base, served, engine, earned)
+        if served.tobytes() != base.tobytes():
+            (rows,) = self.labeling.differ(served, base).nonzero()
+            model[rows] = self._blend(model[rows], base[rows], served[rows], engine[rows], 0.0)
         return model
 
-    def columns(self, decisions: Decisions) -> dict[str, Any]:
+    def named(self, labels: Labels) -> list[Label]:
+        if labels.ndim == 1:
+            return self._names.take(labels).tolist()
+        return named(self._classes, labels)
+
+    def columns(self, answers: Decisions | Settled) -> dict[str, Any]:
         """The columns of `results.Labelled`, less the ids."""
-        base, served = decisions.base, decisions.served
+        base, served = answers.base, answers.served
+        find_changes(served, base, changed := np.empty(len(base), np.bool_))
         return {
-            "labels": named(self._classes, served),
-            "base_labels": named(self._classes, base),
-            "confidence": decisions.confidence,
-            "changed": ~self.labeling.same(served, base),
-            "escalate": decisions.escalate,
+            "labels": self.named(served),
+            "base_labels": self.named(base),
+            "confidence": answers.confidence,
+            "changed": changed,
+            "escalate": answers.escalate,
         }
 
-    def _blend(self, model: Floats, base: Labels, engine: Proposal) -> Floats:
+    def _blend(
+        self, model: Floats, base: Labels, labels: Labels, engine: Floats, earned: float
+    ) -> Floats:
         """Move from the model's probabilities as far as is earned, or as a changed label needs."""
-        labeling, labels = self.labeling, engine.labels
-        model = self._tilted(model, 1)
-        needed = labeling.share_to_win(model, engine.probabilities, labels)
+        labeling, model = self.labeling, self._tilted(model, 1)
+        needed = labeling.share_to_win(model, engine, labels)
         is_changed = (labels != base).reshape(len(labels), -1)
-        share = np.maximum(engine.earned[:, None], is_changed * (_CLEAR + (1 - _CLEAR) * needed))
-        blend = model + share.astype(np.float32) * (engine.probabilities - model)
+        share = np.maximum(earned, is_changed * (_CLEAR + (1 - _CLEAR) * needed))
+        blend = model + share.astype(np.float32) * (engine - model)
         # A safeguard may have kept a label that is not the likeliest. One that the model chose
         # against its own scores needs no lift.
         must_win = (is_changed | (needed == 0)).reshape(labels.shape)

@@ -9,7 +9,7 @@ import xxhash
 from streamcoco.config import shown
 from streamcoco.core.arrays import Ints
 from streamcoco.core.batch import Batch, Layout
-from streamcoco.core.state import copy_run
+from streamcoco.core.state import run_of
 from streamcoco.core.window import Window
 from streamcoco.engine.quality.ledger import Ledger
 from streamcoco.errors import InputError
@@ -27,6 +27,7 @@ class RetryFilter:
         self._new: list[Batch] = []
         self._rows: dict[str, int] = {}  # Of the merged batch.
         self._digests: list[int] = []
+        self._indexed = 0  # Of `_new`, those that are in the two above.
         self.retried: list[int] = []  # Sequence numbers of items that earlier steps answered.
 
     def accept(self, batch: Batch) -> tuple[Sequence[str], slice | Ints]:
@@ -34,8 +35,7 @@ class RetryFilter:
 
         That is a row of the merged batch, or ~i for `retried[i]`.
         """
-        start = len(self._rows)
-        if not len(batch):
+        if not (count := len(batch.scores)):
             return (), slice(0, 0)
         check_layout(self._layout, batch.layout)
         if self._window.max_age is not None and batch.timestamps is None:
@@ -43,18 +43,18 @@ class RetryFilter:
                 "timestamps: this stream has max_age_seconds, so every item needs its time in "
                 "seconds. Send timestamps, or leave max_age_seconds unset."
             )
-        ids = batch.ids or self._make_ids(batch)
-        places: slice | Ints = slice(start, start + len(batch))
-        if batch.ids is None:
-            batch = batch.with_ids(ids)
-        elif self._window.may_know(ids) or not self._rows.keys().isdisjoint(ids):
+        if self._new:
+            self._index()
+        start, ids = len(self._rows), batch.ids
+        places: slice | Ints = slice(start, start + count)
+        if ids is None:
+            batch = batch.with_ids(ids := self._make_ids(batch, count))
+        elif self._may_know(ids):
             places = self._place(batch, ids)
             batch = batch.take(np.flatnonzero(places >= start))
-        if len(batch):
+        if batch.ids:
             self._layout = batch.layout
             self._new.append(batch)
-            self._rows.update(zip(batch.ids or (), range(start, start + len(batch)), strict=True))
-            self._digests += batch.digests.tolist()
         return ids, places
 
     def merged(self) -> Batch | None:
@@ -64,6 +64,7 @@ class RetryFilter:
         batch = Batch.join(self._new)
         if batch.links is None or batch.ids is None:
             return batch
+        self._index()
         links: list[list[str]] = [[] for _ in batch.ids]
         for row, (item_id, targets) in enumerate(zip(batch.ids, batch.links, strict=True)):
             for target in targets:
@@ -73,15 +74,27 @@ class RetryFilter:
                     links[row].append(target)
         return replace(batch, links=tuple(map(tuple, links)))
 
-    def _make_ids(self, batch: Batch) -> tuple[str, ...]:
+    def _index(self) -> None:
+        """It waits until it is needed, as most steps have one request."""
+        for batch in self._new[self._indexed :]:
+            start = len(self._rows)
+            self._rows.update(zip(batch.ids or (), range(start, start + len(batch)), strict=True))
+            self._digests += batch.digests.tolist()
+        self._indexed = len(self._new)
+
+    def _may_know(self, ids: Sequence[str]) -> bool:
+        return self._window.may_know(ids) or bool(self._rows and self._rows.keys() & ids)
+
+    def _make_ids(self, batch: Batch, count: int) -> tuple[str, ...]:
         """Ids that hash this call and the items before it, so that no other stream has them."""
-        end, count = self._window.end, len(batch)
-        before = copy_run(self._ledger.digests, max(0, end - _HISTORY), min(end, _HISTORY))
+        end = self._window.end
+        ring = self._ledger.digests
+        before = ring[run_of(max(0, end - _HISTORY), min(end, _HISTORY), len(ring))]
         mark = xxhash.xxh3_64_hexdigest(before.tobytes() + batch.digests.tobytes())
         start, prefix = end + len(self._rows), f"auto-{mark[:10]}-"
         while True:
             ids = tuple([f"{prefix}{number}" for number in range(start, start + count)])
-            if not self._window.may_know(ids) and self._rows.keys().isdisjoint(ids):
+            if not self._may_know(ids):
                 return ids
             prefix += "-"  # A caller has used one of them.
 

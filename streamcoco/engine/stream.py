@@ -1,10 +1,11 @@
 """One stream's whole state, on column numbers: the window, the engine, and its records."""
 
+import math
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -21,12 +22,13 @@ from streamcoco.core.state import (
     copy_run,
     fill_ring,
     read_ring,
+    run_of,
     write_ring,
 )
 from streamcoco.core.window import Window
 from streamcoco.engine import coverage, inheritance, tuning
 from streamcoco.engine.engine import Departures, Engine
-from streamcoco.engine.policy import Decisions, Policy, Proposal
+from streamcoco.engine.policy import Decisions, Policy, Proposal, Settled
 from streamcoco.engine.quality.accuracy import TRUE
 from streamcoco.engine.quality.ledger import UNLABELLED
 from streamcoco.engine.quality.monitor import Monitor
@@ -34,14 +36,6 @@ from streamcoco.results import ClassName
 from streamcoco.stats import Hold
 
 _FILL_FROM = 256  # Earlier items that give the medians for missing features.
-
-
-class Settled(NamedTuple):
-    """Items that left the window, with their final answers."""
-
-    ids: list[str]
-    decisions: Decisions
-    served: Labels  # On arrival.
 
 
 class StreamState(Growing):
@@ -79,8 +73,8 @@ class StreamState(Growing):
 
     @property
     def hold(self) -> Hold | None:
-        if self.is_shadow:
-            return "until_gain" if self.config.shadow == "until_gain" else "shadow"
+        if (shadow := self.config.shadow) and self.is_shadow:
+            return "until_gain" if shadow == "until_gain" else "shadow"
         return "guard" if self.monitor.guard.active else None
 
     @property
@@ -114,63 +108,79 @@ class StreamState(Growing):
         own = weakref.proxy(self)  # In a cycle, a stream that is dropped would keep its memory.
         if self.legacy is not None and not inheritance.fits(self.legacy, like):
             self.legacy, self.monitor.counts["inherited"] = None, 0
-        self.engine.learner.holds_back = lambda: own.holds_back
+        self.engine.learner.holds_back = lambda: own.hold is not None
         return self.engine
 
     def push(
         self, batch: Batch, recorded: Decisions | None = None
     ) -> tuple[Decisions, list[Settled]]:
         """Add new items. When replaying a journal, the `recorded` answers are the ones kept."""
-        step, parts = self.window.max_arrivals, []
-        settled: list[Settled] = []
-        for start in range(0, len(batch), step):
-            span = slice(start, start + step)
-            part = batch if len(batch) <= step else batch.take(span)
-            rows = self._rows(part)
-            engine = self.engine or self.start(batch.layout, rows)
-            if self.legacy is not None:
-                settled += self._inherit(self.legacy, engine, rows, part.timestamps)
-            self.reserve(self.window.end + len(part))
-            write_ring(self._scores, self.window.end, part.scores)
-            assert part.ids is not None
-            proposal, departures = engine.push(rows, part.ids, part.timestamps, part.links)
-            if recorded is None:
-                base = self.policy.base_labels(part.scores, rows.scores)
-                answers = self._decide(part.scores, base, proposal)
-                if self.policy.has_target:
-                    first = self.window.end - len(part)
-                    escalate, checked = engine.escalation.decide(
-                        proposal.signs, first, part.digests
-                    )
-                    answers = answers._replace(
-                        escalate=escalate | (answers.confidence == 0), checked=checked
-                    )
-            else:
-                answers = recorded.take(span)
-            self.monitor.note_answers(part.digests, answers, proposal.leads)
-            if hold := self.hold:
-                self.monitor.holds.cause, self.monitor.holds.until = hold, self.window.end
-            if part.unread is not None:
-                self.monitor.note_unread(part.unread.astype(bool))
-            settled += map(self.settle, departures)
-            parts.append(answers)
-        return Decisions.join(parts), settled
+        if len(batch.scores) <= (step := self.window.max_arrivals):
+            return self._push(batch, recorded)
+        spans = (slice(start, start + step) for start in range(0, len(batch), step))
+        parts = [self._push(batch.take(span), recorded and recorded.take(span)) for span in spans]
+        settled = [each for _, departed in parts for each in departed]
+        return Decisions.join([answers for answers, _ in parts]), settled
 
-    def settle(self, departures: Departures, with_probabilities: bool = False) -> Settled:
+    def _push(self, batch: Batch, recorded: Decisions | None) -> tuple[Decisions, list[Settled]]:
+        rows, window, monitor = self._rows(batch), self.window, self.monitor
+        engine, settled = self.engine or self.start(batch.layout, rows), []
+        if self.legacy is not None:
+            settled = self._inherit(self.legacy, engine, rows, batch.timestamps)
+        first, hold = window.end, self.hold
+        self.reserve(first + len(batch.scores))
+        write_ring(self._scores, first, batch.scores)
+        assert batch.ids is not None
+        proposal, departures = engine.push(rows, batch.ids, batch.timestamps, batch.links)
+        answers = recorded or self._decide(batch, rows, proposal, hold)
+        monitor.note_answers(batch.digests, answers, proposal.leads)
+        if hold:
+            monitor.holds.cause, monitor.holds.until = hold, window.end
+        if batch.unread is not None:
+            monitor.note_unread(batch.unread.astype(bool))
+        for each in departures:
+            settled.append(self.settle(each))
+        return answers, settled
+
+    def _decide(self, batch: Batch, rows: Rows, proposal: Proposal, hold: Hold | None) -> Decisions:
+        """The answers for the window's newest items."""
+        assert self.engine is not None
+        policy, (proposed, probabilities, _, signs, confidence) = self.policy, proposal
+        base, served = policy.base_labels(batch.scores, rows.scores), proposed
+        if hold:
+            served, confidence = policy.held_back(base, confidence)
+        given = policy.probabilities(batch.scores, base, served, probabilities, self._earned(hold))
+        if policy.has_target:
+            first = self.window.end - len(base)
+            escalate, checked = self.engine.escalation.decide(signs, first, batch.digests)
+            escalate |= confidence == 0
+        else:
+            escalate = checked = np.zeros(len(base), np.bool_)
+        return Decisions(base, proposed, served, given, confidence, escalate, checked)
+
+    def settle(self, departures: Departures) -> Settled:
         """The final answers for items that are leaving, less any that were erased."""
-        (first, proposal), ledger = departures, self.monitor.ledger
-        count = len(proposal.labels)
-        base, served, escalate, is_erased = [
-            copy_run(ring, first, count)
-            for ring in (ledger.base, ledger.served, ledger.escalate, ledger.erased)
-        ]
-        scores = copy_run(self._scores, first, count) if with_probabilities else None
-        final = self._decide(scores, base, proposal)._replace(escalate=escalate)
-        ids = self.window.id_run(first, count)
-        if not np.count_nonzero(is_erased):
-            return Settled(ids, final, served)
-        (rows,) = (~is_erased).nonzero()
-        return Settled([ids[row] for row in rows], final.take(rows), served[rows])
+        (first, count, proposal), ledger = departures, self.monitor.ledger
+        slots, ids = run_of(first, count, ledger.capacity), self.window.id_run(first, count)
+        labels, confidence = proposal.labels[:count], proposal.confidence[:count]
+        if not all(ids):  # An erased item has no id.
+            (rows,) = (~ledger.erased[slots]).nonzero()
+            slots, ids = (first + rows) % ledger.capacity, [ids[row] for row in rows]
+            labels, confidence = labels[rows], confidence[rows]
+        base, escalate = ledger.base[slots].copy(), ledger.escalate[slots].copy()
+        if self.hold:
+            labels, confidence = self.policy.held_back(base, confidence)
+        return Settled(ids, base, labels, confidence, escalate, ledger.served[slots].copy())
+
+    def settle_with_probabilities(self) -> tuple[Labels, Floats]:
+        """Finalize a window that has no erased or labelled items, and is not empty."""
+        assert self.engine is not None
+        first, count, proposal = departures = self.engine.finalize(len(self.window))
+        final, scores = self.settle(departures), copy_run(self._scores, first, count)
+        engine, earned = proposal.probabilities, self._earned(self.hold)
+        return final.served, self.policy.probabilities(
+            scores, final.base, final.served, engine, earned
+        )
 
     def feedback(self, sequences: Ints, truths: Labels, sampled: bool) -> None:
         engine, monitor = self.engine, self.monitor
@@ -243,11 +253,13 @@ class StreamState(Growing):
             probabilities = self.labeling.spread(ledger.base[sequences % ledger.capacity])
         self.monitor.note_fallback(sequence, probabilities)
 
-    def _decide(self, scores: Floats | None, base: Labels, proposal: Proposal) -> Decisions:
+    def _earned(self, hold: Hold | None) -> float:
+        """How far the engine's probabilities replace the model's."""
         assert self.engine is not None
+        if hold is None and self.labeling.score_kind == "margin":  # Those have no scale to keep.
+            return 1.0
         # The guard judges labels. Probabilities that true labels have borne out still stand.
-        earned = 0.0 if self.is_shadow else self.engine.learner.weights.blend
-        return self.policy.decide(scores, base, proposal, earned if self.holds_back else None)
+        return self.engine.learner.weights.blend if hold in (None, "guard") else 0.0
 
     def bequeath(self) -> Tree | None:
         """All that a successor may take over, in this stream's classes."""
@@ -288,7 +300,7 @@ class StreamState(Growing):
         rows = Rows.of(batch, self.labeling, scores)
         for name in ("features", "side_features"):
             values = getattr(rows, name)
-            if values.size and np.count_nonzero(np.isnan(values)):
+            if values.size and math.isnan(values.item(values.argmax())):  # A NaN is the greatest.
                 # A call of one item has no median of its own.
                 earlier, end = values[:0], self.window.end
                 if self.engine is not None:

@@ -131,7 +131,7 @@ class Tally:
         self.classes.add(true, coded[0], coded[1])
         self.finalized_classes.add(true, coded[0], coded[2])
 
-        is_changed = (~self._labeling.same(coded[0], coded[1])).tolist()
+        is_changed = (self._labeling.differ(coded[0], coded[1])).tolist()
         amounts = np.column_stack((stakes, before.losses, first.losses)).tolist()
         by_stream = defaultdict(list)
         for row, position in enumerate(answered.positions.tolist()):

@@ -31,6 +31,8 @@ class Table:
 
 def rows_of(field: str, value: Any) -> Rows:
     """The entries of `value`, as a list or as an array of numbers or times."""
+    if type(value) is np.ndarray and value.ndim and value.dtype.kind == "f":
+        return value
     if type(value) is Table:
         value = value.rows
     if type(value) is list:

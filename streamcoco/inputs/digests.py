@@ -7,16 +7,18 @@ vectorises, a change to one value always changes it, and other changes collide a
 It is not meant to withstand an adversary, who could only get an earlier answer repeated.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from streamcoco.core.arrays import Digests, Floats
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import allocating_kernel, inlined, kernel
 from streamcoco.core.hashing import hash_text
 
 _MAGNITUDE_BITS = np.uint32(0x7FFFFFFF)
 
 
-@kernel
+@inlined
 def _scramble(value: np.uint64) -> np.uint64:
     """The SplitMix64 output function (Steele, Lea and Flood): a bijection on 64 bits."""
     value += np.uint64(0x9E3779B97F4A7C15)
@@ -25,17 +27,23 @@ def _scramble(value: np.uint64) -> np.uint64:
     return value ^ (value >> np.uint64(31))
 
 
-@kernel
 def absorb_rows(values: Floats, limit: float, digests: Digests) -> int:
     """Mix each row of values (n, d), as float32, into digests (n,), in place.
 
     Returns the first row with a NaN or a magnitude over `limit`, or -1. Without its sign bit, a
     float's bit pattern sorts as its magnitude does, with NaN last, so one pass does both jobs.
     """
+    return _absorb(values, _keys(values.shape[1]), limit, digests)
+
+
+@lru_cache(maxsize=16)
+def _keys(width: int) -> Digests:
+    return hash_columns(np.arange(width, dtype=np.uint64)) | np.uint64(1)
+
+
+@kernel
+def _absorb(values: Floats, keys: Digests, limit: float, digests: Digests) -> int:
     count, width = values.shape
-    keys = np.empty(width, np.uint64)
-    for column in range(width):
-        keys[column] = _scramble(np.uint64(column)) | np.uint64(1)
     limit_bits = np.float32(limit).view(np.uint32)
     for row in range(count):
         total = np.uint64(width)
@@ -51,7 +59,7 @@ def absorb_rows(values: Floats, limit: float, digests: Digests) -> int:
     return -1
 
 
-@kernel
+@allocating_kernel
 def hash_columns(columns: Digests) -> Digests:
     """A hash for each column number of a sparse matrix."""
     hashes = np.empty_like(columns)

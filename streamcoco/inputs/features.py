@@ -30,12 +30,16 @@ _MISSING_IN_DIGESTS = -MAX_MAGNITUDE  # NaN has many bit patterns, and a retry m
 
 
 def read_features(
-    field: str, features: Any, digests: Digests, order: list[str] | None = None
+    field: str,
+    features: Any,
+    digests: Digests,
+    names: list[str] | None,
+    order: list[str] | None = None,
 ) -> tuple[Floats, Width]:
     """Dense features (n, d), mixed into the digests, and the width that the caller sent.
 
-    A missing value is NaN. `order` has the names of an earlier table's columns, which a table's
-    are matched to.
+    A missing value is NaN. `names` are a table's `feature_names`, and `order` those of an earlier
+    table, which they are matched to.
     """
     width: Width
     if type(features) is not np.ndarray and is_sparse(features):
@@ -50,7 +54,6 @@ def read_features(
         else:
             values = _from_rows(field, rows)
             width = values.shape[1]
-            names = feature_names(features)
             if names and len(values) and len(names) != width:
                 raise InputError(f"{field} has {width} columns, but {len(names)} names for them.")
             if names and order and len(order) == width:

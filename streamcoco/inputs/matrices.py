@@ -14,10 +14,13 @@ from streamcoco.inputs.digests import absorb_rows
 from streamcoco.inputs.limits import MAX_MAGNITUDE
 
 _NOT_A_NUMBER = (TypeError, ValueError, OverflowError)
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def matrix_of(field: str, rows: Rows) -> Floats:
     """(n, width) float32 or float64, as kernels take it. One number for each item is (n, 1)."""
+    if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype in _FLOATS and rows.flags.carray:
+        return rows
     values = _from_list(field, rows) if isinstance(rows, list) else rows
     if values.ndim == 3 and values.shape[1] == 1:  # Each item was a batch of one.
         values = values[:, 0]

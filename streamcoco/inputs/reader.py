@@ -89,15 +89,14 @@ class Reader:
         (scores, chosen, unread), digests = read
         count = len(scores)
         width = side_width = None
-        tables = {
-            "features": feature_names(features),
-            "side_features": feature_names(side_features),
-        }
+        tables: dict[str, list[str]] = {}
         # Digests are stored, so the order in which the fields enter them is fixed.
         if features is not None:
-            features, width = self._features("features", features, digests)
+            features, width = self._features("features", features, digests, tables)
         if side_features is not None:
-            side_features, side_width = self._features("side_features", side_features, digests)
+            side_features, side_width = self._features(
+                "side_features", side_features, digests, tables
+            )
         if ovo is not None:
             ovo = read_ovo(ovo, len(self.classes), digests).astype(np.float32, copy=False)
         if links is not None:
@@ -112,9 +111,8 @@ class Reader:
                 stated = read_chosen(base_labels, count, self._classes, self._config.multilabel)
             chosen = stated if chosen is None else np.where(stated >= 0, stated, chosen)
         ids = None if ids is None else read_distinct_ids(ids, count)
-        for field, names in tables.items():
-            if names and count:
-                self.columns.setdefault(field, names)
+        for field in tables if count else ():
+            self.columns.setdefault(field, tables[field])
         return Batch(
             layout=Layout(width, side_width, ovo is not None),
             ids=ids,
@@ -129,8 +127,12 @@ class Reader:
             unread=unread,
         )
 
-    def _features(self, field: str, features: Any, digests: Digests) -> tuple[Floats, Width]:
-        return read_features(field, features, digests, self.columns.get(field))
+    def _features(
+        self, field: str, features: Any, digests: Digests, tables: dict[str, list[str]]
+    ) -> tuple[Floats, Width]:
+        if names := feature_names(features):
+            tables[field] = names
+        return read_features(field, features, digests, names, self.columns.get(field))
 
     def ids(self, ids: Any) -> tuple[str, ...]:
         """Ids as text. They may repeat."""
@@ -196,8 +198,10 @@ class Reader:
         self.unread_examples = self.unknown_ids = self.unknown_classes = ()
 
     def remarks(self, ids: Sequence[str], batch: Batch) -> dict[str, Any]:
-        """`unread` and `warning`, for the answer to a batch that was taken."""
+        """Any `unread` and `warning`, for the answer to a batch that was taken."""
         warnings, unread = self.doubts(), None
+        if not warnings and batch.unread is None:
+            return {}
         if batch.unread is not None:
             unread = {item: text for item, text in zip(ids, batch.unread, strict=True) if text}
             examples = dict.fromkeys((*self.unread_examples, *unread.values()))
@@ -205,7 +209,7 @@ class Reader:
             warnings.insert(0, UNREAD_WARNING)
         return {
             "unread": unread,
-            "warning": " ".join(w[0].upper() + w[1:] for w in warnings) or None,
+            "warning": " ".join(w[0].upper() + w[1:] for w in warnings),
         }
 
     def doubts(self) -> list[str]:

@@ -8,12 +8,11 @@ import numpy as np
 
 from streamcoco.config import Config, shown
 from streamcoco.core.arrays import Digests, Floats, Ints
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import inlined, kernel
 from streamcoco.errors import InputError, item_error
 from streamcoco.inputs.answers import Answered, as_logits, read_answers
 from streamcoco.inputs.classes import NEW_MODEL_HINT, UNKNOWN, Classes
 from streamcoco.inputs.containers import (
-    Rows,
     class_headers,
     is_collection,
     list_of,
@@ -65,17 +64,19 @@ def read_scores(
         values, chosen = read_named(rows, classes, config, limit, digests)
     else:
         order = class_order("scores", names, classes)
-        values = sent = _numbers(rows, kind)
+        values = sent = (
+            _numbers(rows, kind) if isinstance(rows, list) else matrix_of("scores", rows)
+        )
         if order is not None and len(order) == values.shape[1]:
             values = values.take(order, axis=1)
         if kind == "logprob":
             values = as_logits(values, multilabel)
         check_and_absorb("scores", values, digests, limit)
-        if values.shape[1] == 1 and len(classes) == 2 and not multilabel:
+        if values.shape[1] != len(classes.names):
+            if values.shape[1] != 1 or len(classes) != 2 or multilabel:
+                _refuse_width(values, len(classes))
             is_first = names is not None and _names_first_class(names[0], classes)
             values = _both_classes(values, kind, is_first)
-        if values.shape[1] != len(classes):
-            _refuse_width(values, len(classes))
         signs.add(sent)
     standard = _standardise(values, values if sent is None else sent, kind, multilabel)
     return Answered(standard, chosen, unread), digests
@@ -98,7 +99,7 @@ def _parsed(rows: list[Any], classes: Classes, kind: str) -> list[Any]:
     return parsed
 
 
-def _numbers(rows: Rows, kind: str) -> Floats:
+def _numbers(rows: list[Any], kind: str) -> Floats:
     with suppress(InputError):
         return matrix_of("scores", rows)
 
@@ -107,8 +108,7 @@ def _numbers(rows: Rows, kind: str) -> Floats:
             return -np.inf
         return parse_numbers(cell) if isinstance(cell, str) else cell
 
-    if isinstance(rows, list):
-        rows = [list(map(number, row)) if type(row) is list else row for row in rows]
+    rows = [list(map(number, row)) if type(row) is list else row for row in rows]
     return matrix_of("scores", rows)
 
 
@@ -237,7 +237,7 @@ def _to_shifted(values: Floats, winners: Ints, peak_at_zero: bool, out: Floats) 
         _keep_winner(out, row, winner)
 
 
-@kernel
+@inlined
 def _keep_winner(out: Floats, row: int, winner: int) -> None:
     """Undo any tie that rounding made with an earlier class, which would take the argmax."""
     top = out[row, winner]

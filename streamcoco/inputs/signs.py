@@ -18,10 +18,11 @@ class ScoreSigns:
         self._lowest, self._highest = math.inf, -math.inf
         self._sum_to_one = self._are_ranked = True
         self._is_one_score = False
+        self._doubt: str | None = None
         self.rows = 0
 
     def add(self, scores: Floats) -> None:
-        if self.rows and not self._sign():
+        if self.rows and not self._doubt:
             return
         self.rows += len(scores)
         self._lowest = min(self._lowest, scores.min())
@@ -29,9 +30,10 @@ class ScoreSigns:
         self._is_one_score = scores.shape[1] == 1 and not self._config.multilabel
         self._sum_to_one &= bool(np.abs(scores.sum(axis=1) - 1).max() <= 0.02)
         self._are_ranked &= scores.shape[1] > 2 and bool((scores[:, 1:] < scores[:, :-1]).all())
+        self._doubt = self._sign()
 
     def doubt(self) -> str | None:
-        return self._sign() if self.rows >= ENOUGH_ROWS else None
+        return self._doubt if self.rows >= ENOUGH_ROWS else None
 
     @property
     def are_all_positive(self) -> bool:

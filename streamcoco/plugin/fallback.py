@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamcoco.config import Config
-from streamcoco.engine.policy import Policy, named
+from streamcoco.engine.policy import Policy
 from streamcoco.inputs import Reader
 from streamcoco.results import Answers, ClassName
 
@@ -26,7 +26,7 @@ class ModelAlone:
         return Answers(
             ids=list(batch.ids or ()),
             **self._policy.columns(decisions),
-            proposed_labels=named(self.classes, decisions.base),
+            proposed_labels=self._policy.named(decisions.base),
             probabilities=decisions.probabilities,
             **self._reader.remarks(batch.ids or (), batch),
             classes=list(self.classes),

@@ -172,9 +172,9 @@ def _label(gains: Floats, graph: _Graph | None, target: Floats | None, config: C
         edges = Edges.join([])
     elif config.smoothness == "auto":
         gate = float(np.interp(agreement(graph.edges, own), _GATE, (0, 1)))
-        edges = graph.edges.scaled(gate * graph.strength)
+        edges = Edges.join([(graph.edges, gate * graph.strength)])
     else:
-        edges = graph.edges.scaled(scale * config.smoothness)
+        edges = Edges.join([(graph.edges, scale * config.smoothness)])
     smoothed = solve(costs, edges, own)
     if config.proportions is None:
         return smoothed.labels

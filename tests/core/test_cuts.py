@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamcoco.core import cuts
-from streamcoco.core.energy import NO_EDGES, Edges, energy, hold_others_fixed
+from streamcoco.core.energy import NO_EDGES, Edges, energy, hold_others_fixed, inner_edges
 
 
 def problem(seed, count, classes, degree=2):
@@ -116,7 +116,10 @@ def test_holding_others_fixed_keeps_every_difference_in_energy():
     random = np.random.default_rng(0)
     slots = random.permutation(30)[:12]
     gains = -costs[slots]
-    inner = Edges(*hold_others_fixed(gains, slots, labels, *edges))
+    places, halves = np.full(30, -1), edges._replace(weights=edges.weights / 2)
+    places[slots] = np.arange(12)
+    assert hold_others_fixed(gains, places, labels, *halves, 2.0)
+    inner = inner_edges(places, halves, 2.0)
     gaps = []
     for _ in range(20):
         labels[slots] = random.integers(4, size=12)

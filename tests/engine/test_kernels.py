@@ -16,6 +16,18 @@ from streamcoco.engine.sources import kernel, neighbors, offsets, order, prototy
 pytestmark = pytest.mark.parametrize("seed", range(5))
 
 
+def places_of(slots, capacity):
+    places = np.full(capacity, -1, np.int32)
+    places[slots] = np.arange(len(slots))
+    return places
+
+
+def withheld(evidence, base, shift):
+    taken = np.zeros_like(evidence)
+    limits.withhold(evidence, base, 2 * shift, 2.0, taken)
+    return taken
+
+
 def test_mutual_edges_and_their_votes(seed):
     random, capacity, k, width = np.random.default_rng(seed), 50, 4, 1.5
     first = int(random.integers(100))
@@ -29,15 +41,25 @@ def test_mutual_edges_and_their_votes(seed):
         directed[sequences[row] % capacity, nearest[row, rank] % capacity] = weight
     expected = np.where(directed * directed.T > 0, (directed + directed.T) / 2, 0)
 
-    slots = sequences[::2] % capacity
-    heads, tails, weights = neighbors._mutual_edges(slots, graph.nearest, width)
-    found = np.zeros_like(expected)
-    np.add.at(found, (heads, tails), weights)
-    np.testing.assert_allclose((found + found.T)[slots], expected[slots], atol=1e-6)
-    beliefs = random.random((capacity, 3), np.float32)
-    for signed, spoken in ((False, beliefs), (True, 2 * beliefs - 1)):
-        votes = neighbors.vote(slots, beliefs, signed, heads, tails, weights)
-        np.testing.assert_allclose(votes, expected[slots] @ spoken, atol=1e-5)
+    slots, beliefs = sequences[::2] % capacity, random.random((capacity, 3), np.float32)
+    places = places_of(slots, capacity)
+    base, shares = random.integers(3, size=capacity), random.dirichlet(np.full(3, 0.7))
+    ends = np.sort(np.broadcast_arrays(shares[base], shares[base, None]), axis=0) + 1e-6
+    spared = expected * np.interp(ends[0] / ends[1], (0.2, 0.4), (0, 1))
+    for labels, level, wanted, spoken in (
+        (base, 0.0, expected, beliefs),
+        (base, 0.4, spared, beliefs),
+        (beliefs > 0.5, 0.4, expected, 2 * beliefs - 1),
+    ):
+        edges = (*np.empty((2, len(slots) * k), np.int64), np.zeros(len(slots) * k))
+        votes, again = np.zeros((2, len(slots), 3), np.float32)
+        scene = (graph.nearest, width, labels, shares, level, beliefs)
+        neighbors._hear(slots, places, *scene, *edges, votes)
+        found = np.zeros_like(expected)
+        np.add.at(found, edges[:2], edges[2])
+        np.testing.assert_allclose((found + found.T)[slots], wanted[slots], atol=1e-6)
+        neighbors.vote(places, beliefs, labels.ndim == 2, *edges, again)
+        np.testing.assert_allclose([votes, again], [wanted[slots] @ spoken] * 2, atol=1e-5)
 
 
 def test_the_chain_equals_the_forward_backward_algorithm(seed):
@@ -76,16 +98,6 @@ def test_recent_errors_are_a_kernel_average_over_the_heaviest_examples(seed):
     cheapest = kernel._cheapest(distances, np.float32(0.25), items, labelled, 500, heaviest)
     found = kernel._average(cheapest, says, errors, doubt)
     np.testing.assert_allclose(found, expected, atol=1e-4)
-
-
-def test_edges_fade_with_the_ratio_of_their_classes_shares(seed):
-    random = np.random.default_rng(seed)
-    base, shares = random.integers(5, size=30), random.dirichlet(np.full(5, 0.7))
-    heads, tails, weights = *random.integers(30, size=(2, 100)), random.random(100)
-    ends = np.sort(shares[base[[heads, tails]]] + 1e-6, axis=0)
-    expected = weights * np.interp(ends[0] / ends[1], (0.2, 0.4), (0, 1))
-    neighbors._spare_the_rare(heads, tails, weights, base, shares, 0.4)
-    np.testing.assert_allclose(weights, expected)
 
 
 def test_spreading_gathers_a_weighted_mean_of_what_neighbours_pass_on(seed):
@@ -134,7 +146,7 @@ def test_the_fit_equals_a_general_optimiser_and_leaves_cases_out_as_a_refit_woul
 def test_evidence_is_withheld_only_against_the_shift(seed):
     random = np.random.default_rng(seed)
     evidence, base = random.normal(size=(50, 3)).astype(np.float32), random.integers(3, size=50)
-    left = evidence + limits.withheld(evidence, base, np.array([9.0, 0, -9]))
+    left = evidence + withheld(evidence, base, np.array([9.0, 0, -9]))
     for before, after, own in zip(evidence, left, base, strict=True):
         is_held = (own == 0) | (np.arange(3) == 2)
         np.testing.assert_allclose(
@@ -148,23 +160,40 @@ def test_less_is_withheld_for_a_smaller_shift(seed):
     shift = random.normal(size=4)
     advantages = (evidence - evidence[np.arange(50), base, None]).clip(0)
     expected = advantages * np.expm1(-((shift[base, None].clip(0) + (-shift).clip(0)) ** 2))
-    np.testing.assert_allclose(limits.withheld(evidence, base, shift), expected, atol=1e-6)
+    np.testing.assert_allclose(withheld(evidence, base, shift), expected, atol=1e-6)
+
+    marks = random.random((50, 4)) < 0.5
+    against = np.where(marks, -1, 1)
+    gaps = 2 * (-against * shift).clip(0)
+    expected = against * (against * evidence).clip(0) * np.expm1(-(gaps**2))
+    np.testing.assert_allclose(withheld(evidence, marks, shift), expected, atol=1e-6)
 
 
-def test_the_signs_of_confidence_and_their_chances(seed):
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_the_signs_of_confidence_and_their_chances(seed, multilabel):
     random = np.random.default_rng(seed)
-    chances = np.hstack([random.random((2, 30)) ** 4, [[0, 1], [1, 0]]]).astype(np.float32)
-    costs, strangeness, nearby = 2 * random.normal(size=(3, 32))
+    given = random.random((2, 32, 3), np.float32) ** 4
+    given[:, :2] = np.eye(2)[:, :, None]
+    kernels = random.normal(size=(32, 3)).astype(np.float32)
+    if multilabel:
+        labels = random.random((32, 3)) < 0.3
+        chances = np.where(labels, given, 1 - given.astype(float)).prod(axis=2)
+        nearby = np.where(labels, kernels, -kernels).min(axis=1)
+    else:
+        labels = random.integers(3, size=32)
+        chances, nearby = given[:, np.arange(32), labels], kernels[np.arange(32), labels]
+    costs, strangeness = 2 * random.normal(size=(2, 32))
     ours, theirs = 3 * np.arcsinh(logit(chances.astype(float).clip(1e-7, 1 - 1e-7)) / 3)
     guess = 0.2 * ours + 0.4 * theirs - 0.5 - 0.3 * (strangeness - 2).clip(0)
     fitted = (
         np.c_[np.ones(32), guess - 1, theirs - ours, strangeness.clip(max=3) / 2, 4 * nearby] / 2
     )
-    signs = confidence.signs_of(*chances, costs, strangeness, nearby, 0.2, 0.4, -0.5, 0.3)
-    np.testing.assert_allclose(signs, np.c_[guess + costs, costs, fitted], atol=1e-4)
     weights = random.normal(size=5).astype(np.float32)
-    expected = expit(guess + costs + fitted @ weights)
-    np.testing.assert_allclose(confidence.chances_of(signs, weights), expected, atol=1e-4)
+    signs, found = np.zeros((32, 7), np.float32), np.empty(32, np.float32)
+    signs[:, confidence.COST], rule = costs, (0.2, 0.4, -0.5, 0.3)
+    confidence.read_signs(labels, *given, kernels, strangeness, *rule, weights, signs, found)
+    np.testing.assert_allclose(signs, np.c_[guess + costs, costs, fitted], atol=1e-4)
+    np.testing.assert_allclose(found, expit(guess + costs + fitted @ weights), atol=1e-4)
 
 
 def test_what_the_latest_items_neighbours_show(seed):
@@ -189,7 +218,8 @@ def test_what_the_latest_items_neighbours_show(seed):
 
     further = np.maximum((np.log(distances[:, -1] + 1e-6) - 0.3) / 0.5, -2)
     expected = np.where(np.isinf(further), 0, further)
-    np.testing.assert_allclose(_further(sequences, graph.nearest, 0.3, 0.5), expected, atol=1e-4)
+    _further(sequences, graph.nearest, 0.3, 0.5, found := np.empty(len(sequences)))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
     opinions, sureness = random.random((capacity, 3), np.float32), random.normal(size=capacity)
     since = graph.first + seed % 2
@@ -201,16 +231,26 @@ def test_what_the_latest_items_neighbours_show(seed):
     np.testing.assert_allclose(found, sums / 3, atol=1e-4)
 
 
-def test_moments_and_picked_scores(seed):
-    random = np.random.default_rng(seed)
-    values, columns = random.normal(size=(9, 4)).astype(np.float32), random.integers(-1, 4, 9)
+def test_moments(seed):
+    values = np.random.default_rng(seed).normal(size=(9, 4)).astype(np.float32)
     np.testing.assert_allclose(rows.moments(values), [values.sum(0), (values**2).sum(0)], atol=1e-5)
-    np.testing.assert_array_equal(rows.picked(values, columns), values[np.arange(9), columns])
 
 
-def test_rescaled_scores(seed):
+def test_nearness_to_the_centroids_for_the_last_rows(seed):
+    random = np.random.default_rng(seed)
+    products, (shifts, masses) = np.split(random.normal(size=(11, 4)).astype(np.float32), [9])
+    squares, found = random.exponential(20, 6).astype(np.float32), np.empty((6, 4), np.float32)
+    prototypes._to_scores(products, squares, shifts, masses, 0.3, 2.0, -3.0, found)
+    lengths = squares[:, None]
+    scores = (products[3:] / np.sqrt(lengths + 0.25) + shifts) * np.minimum(1, 25 / lengths)
+    scores += 0.3 * masses
+    np.testing.assert_allclose(found, (2 * (scores.T - scores.max(1)).T).clip(-3), atol=1e-5)
+
+
+def test_standardised_scores(seed):
     given, (slopes, shifts) = np.split(np.random.default_rng(seed).normal(size=(9, 4)), [7])
-    found = offsets.rescale(*(each.astype(np.float32) for each in (given, slopes, shifts)))
+    found = np.empty(given.shape, np.float32)
+    offsets.standardise(*(each.astype(np.float32) for each in (given, slopes, shifts)), found)
     expected = (given - given.mean(axis=1, keepdims=True)) * slopes + shifts
     np.testing.assert_allclose(found, expected, atol=1e-5)
 

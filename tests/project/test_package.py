@@ -62,7 +62,7 @@ KERNEL = """
 import numpy as np
 from streamcoco.core import rows
 
-print(rows.__file__, rows.winners(np.array([[1.0, 3.0]]))[0], len(rows.winners.stats.cache_hits))
+print(rows.__file__, rows.peaks(np.array([[1.0, 3.0]]))[0], len(rows.peaks.stats.cache_hits))
 """
 
 

@@ -9,7 +9,7 @@ from scipy import linalg
 from scipy.special import chdtri
 
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import allocating_kernel
 from streamcoco.core.keys import EMPTY, distance_of, tag_of
 from streamcoco.core.running import Running
 from streamcoco.core.state import Growing
@@ -97,7 +97,7 @@ class ModelChange(Growing):
         return False
 
 
-@kernel
+@allocating_kernel
 def compare(
     sequences: Ints, since: int, nearest: Ints, opinions: Floats, sureness: Floats
 ) -> Floats:

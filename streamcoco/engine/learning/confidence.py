@@ -2,7 +2,7 @@
 
 It starts from a guess that needs no labels: the engine's odds for the label and the model's,
 lowered for an item that is unlike anything seen. Labels then correct that by Bayesian logistic
-regression on a few *signs* that each item had when it was answered.
+regression on a few *signs* of each labelled item, as the engine judges it without its label.
 """
 
 import math
@@ -74,28 +74,26 @@ class Confidence(Growing):
         items: Items,
         probabilities: Floats,
         labels: Labels,
-        nearby: Floats | None,
+        nearby: Floats,
         strangeness: Floats,
-    ) -> Floats:
-        """(n, SIGNS) for serving `labels`. `nearby` is the kernel's support, if there is one."""
+    ) -> tuple[Floats, Floats]:
+        """(n, SIGNS) for serving `labels`, and their chances. `nearby` is the kernel's support."""
         context, tuning, labeling = self._context, self._tuning, self._context.labeling
         of_engine, of_model, level = tuning.engine_odds, tuning.model_odds, -self._unlike
         if context.config.zero_shot:  # Its own odds say little, and labels soon set the engine's.
             rest = 1 - self._taught
             of_engine, of_model = 1 - rest * (1 - of_model), rest * of_engine
             level -= rest / 2
-        none = np.zeros(len(labels))
-        return signs_of(
-            labeling.chance_of_all(probabilities, labels),
-            labeling.chance_of_all(labeling.model_probabilities(items.scores), labels),
-            context.costs.log_ratio(probabilities, labels) if context.costs.is_weighted else none,
-            strangeness,
-            none if nearby is None else labeling.level_of(nearby, labels).astype(np.float64),
-            *(of_engine, of_model, level, tuning.strange),
+        costs, count = context.costs, len(labels)
+        signs, chances = np.zeros((count, SIGNS), np.float32), np.empty(count, np.float32)
+        if costs.is_weighted:
+            signs[:, COST] = costs.log_ratio(probabilities, labels)
+        rule = (of_engine, of_model, level, tuning.strange)
+        model = labeling.model_probabilities(items.scores)
+        read_signs(
+            labels, probabilities, model, nearby, strangeness, *rule, self._weights, signs, chances
         )
-
-    def of(self, signs: Floats) -> Floats:
-        return chances_of(signs, self._weights)
+        return signs, chances
 
     def record(self, start: int, signs: Floats) -> None:
         self.reserve(start + len(signs))
@@ -127,45 +125,48 @@ class Confidence(Growing):
 
 
 @kernel
-def signs_of(
+def read_signs(
+    labels: Labels,
     engine: Floats,
     model: Floats,
-    costs: Floats,
-    strangeness: Floats,
     nearby: Floats,
+    strangeness: Floats,
     of_engine: float,
     of_model: float,
     level: float,
     strange: float,
-) -> Floats:
-    """From five (n,) columns, of which the first two are the label's probabilities."""
-    signs = np.empty((len(engine), SIGNS), np.float32)
-    for row in range(len(engine)):
-        ours, theirs = _softened(engine[row]), _softened(model[row])
-        guess = (
-            of_engine * ours + of_model * theirs + level - strange * max(strangeness[row] - 2, 0)
-        )
+    weights: Floats,
+    signs: Floats,
+    chances: Floats,
+) -> None:
+    """Fill in the signs, which have their cost already, and the chances that the weights give.
+
+    `engine` and `model` are probabilities (n, C).
+    """
+    for row in range(len(labels)):
+        if labels.ndim == 1:
+            own = labels[row]
+            ours, theirs, near = engine[row, own], model[row, own], nearby[row, own]
+        else:  # All marks must be right, and the weakest one speaks for the kernel.
+            ours, theirs, near = 1.0, 1.0, np.inf
+            for column in range(labels.shape[1]):
+                is_on = labels[row, column]
+                ours *= engine[row, column] if is_on else 1 - engine[row, column]
+                theirs *= model[row, column] if is_on else 1 - model[row, column]
+                near = min(near, nearby[row, column] if is_on else -nearby[row, column])
+        ours, theirs, far = _softened(ours), _softened(theirs), strangeness[row]
+        guess = of_engine * ours + of_model * theirs + level - strange * max(far - 2, 0.0)
         # The odds count stated costs, and confidence does not.
-        signs[row, GUESS], signs[row, COST] = guess + costs[row], costs[row]
-        terms = (1.0, guess - 1, theirs - ours, min(strangeness[row], _SOFT) / 2, 4 * nearby[row])
-        for column, term in enumerate(terms):
-            signs[row, _FIRST_FITTED + column] = term / 2
-    return signs
-
-
-@kernel
-def chances_of(signs: Floats, weights: Floats) -> Floats:
-    chances = np.empty(len(signs), np.float32)
-    for row in range(len(signs)):
-        odds = signs[row, GUESS]
-        for column in range(len(weights)):
-            odds += weights[column] * signs[row, _FIRST_FITTED + column]
-        chances[row] = 1 / (1 + np.exp(-odds))
-    return chances
+        odds = signs[row, GUESS] = guess + signs[row, COST]
+        terms = (1.0, guess - 1, theirs - ours, min(far, _SOFT) / 2, 4.0 * near)
+        for column in range(len(terms)):
+            signs[row, _FIRST_FITTED + column] = terms[column] / 2
+            odds += weights[column] * terms[column] / 2
+        chances[row] = 1 / (1 + math.exp(-odds))
 
 
 @inlined
 def _softened(chance: float) -> float:
-    chance = min(max(float(chance), _SUREST), 1 - _SUREST)
+    chance = min(max(np.float64(chance), _SUREST), 1 - _SUREST)
     odds = abs(math.log(chance / (1 - chance))) / _SOFT
     return math.copysign(_SOFT * math.log(odds + math.sqrt(odds * odds + 1)), chance - 1 / 2)

@@ -137,8 +137,8 @@ class Learner(Stateful):
             weights.values.astype(np.float32) @ support + weights.offsets,
         )
         labels = labeling.decide(items.logits if self.holds_back() else logits)[0]
-        nearby = None if self.kernel is None else support[:, self.kernel]
-        signs = self.confidence.signs(
+        nearby = 0 * logits if self.kernel is None else support[:, self.kernel].copy()
+        signs, _ = self.confidence.signs(
             items, labeling.probabilities(logits), labels, nearby, strangeness
         )
         return signs, labeling.is_right(labels, self._examples.truths[slots])

@@ -54,6 +54,7 @@ class Likeness(Growing):
             "since_labels",
             "from_labels",
             "from_past",
+            "has_shifted",
         ),
     )
     RINGS = ("_traits", "_choices")
@@ -85,6 +86,7 @@ class Likeness(Growing):
         self.since_labels: Floats = np.zeros(labeling.classes)
         self.from_labels: Floats = np.zeros(labeling.classes)
         self.from_past: Floats = np.zeros(labeling.classes)
+        self.has_shifted = False  # Whether any of the three is not 0.
 
     def measure(self, recent: Items) -> None:
         """Take in the items since the last update."""
@@ -109,6 +111,11 @@ class Likeness(Growing):
 
     def update(self, added: int | None = None) -> None:
         """Compare the examples with the present. A few `added` ones hardly move their mix."""
+        self._compare_examples(added)
+        shifts = (self.from_past, self.since_labels, self.from_labels)
+        self.has_shifted = any(map(np.count_nonzero, shifts))
+
+    def _compare_examples(self, added: int | None) -> None:
         examples, taught, tuning = self._context.examples, self._taught, self._tuning
         count = len(examples)
         if not count:
@@ -191,7 +198,7 @@ class Likeness(Growing):
     def note_choices(self, start: int, count: int, choices: Labels | None) -> None:
         self.reserve(start + count)
         slots = run_of(start, count, self.capacity)
-        self._choices[slots] = 0 if choices is None else choices[-count:]
+        self._choices[slots] = 0 if choices is None else choices
 
     def compare(self, sequences: Ints, ledger: Ledger) -> Comparison:
         """Set items beside those that came around them."""

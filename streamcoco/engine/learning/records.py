@@ -1,12 +1,10 @@
 """The evidence that each item had when it was answered, kept until its label may come."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.core.state import Growing, read_ring, run_of
+from streamcoco.core.state import Growing, read_ring
 
 _UNIT = 512  # Support is kept in 16 bits, as this many steps to the nat.
 _LARGEST = np.float32(np.iinfo(np.int16).max)
@@ -22,17 +20,10 @@ class Records(Growing):
         self._support = np.zeros((1, terms, classes), np.int16)
         self._weights = np.zeros((1, terms), np.float32)
 
-    def write(
-        self, start: int, count: int, supports: Sequence[Floats | None], weights: Floats
-    ) -> None:
-        """Keep the last `count` rows of each term's support. Terms beyond the weights have 1."""
+    def write(self, start: int, count: int, terms: Floats, weights: Floats) -> None:
+        """Keep the last `count` rows of the terms (T, n, C). Those beyond the weights have 1."""
         self.reserve(start + count)
-        slots = run_of(start, count, self.capacity)
-        self._support[slots], self._weights[slots, : len(weights)] = 0, weights
-        self._weights[slots, len(weights) :] = 1
-        for term, support in enumerate(supports):
-            if support is not None:
-                _quantise(self._support, term, start, count, support)
+        _quantise(self._support, self._weights, start, count, terms, weights)
 
     def has(self, sequences: Ints | int, end: int) -> np.ndarray:
         return np.greater_equal(sequences, max(self.first, end - self.capacity))
@@ -46,9 +37,13 @@ class Records(Growing):
 
 
 @kernel
-def _quantise(recorded: Ints, term: int, start: int, count: int, support: Floats) -> None:
+def _quantise(
+    support: Ints, kept: Floats, start: int, count: int, terms: Floats, weights: Floats
+) -> None:
     for row in range(count):
-        slot, given = (start + row) % len(recorded), max(len(support) - count + row, 0)
-        for column in range(support.shape[1]):
-            value = support[given, column] * np.float32(_UNIT)
-            recorded[slot, term, column] = min(max(value, -_LARGEST), _LARGEST)
+        slot, given = (start + row) % len(support), terms.shape[1] - count + row
+        for term in range(len(terms)):
+            kept[slot, term] = weights[term] if term < len(weights) else 1
+            for column in range(terms.shape[2]):
+                value = terms[term, given, column] * np.float32(_UNIT)
+                support[slot, term, column] = min(max(value, -_LARGEST), _LARGEST)

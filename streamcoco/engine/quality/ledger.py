@@ -1,12 +1,15 @@
 """The answer given for each item within the horizon, and its true label once that is known."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
 
 from streamcoco.core.arrays import Bools, Digests, Floats, Ints
+from streamcoco.core.compiled import kernel
 from streamcoco.core.labeling import Labels
+from streamcoco.core.rows import chance_of, copy_row, differs
 from streamcoco.core.state import Growing, read_ring, run_of, write_ring
 from streamcoco.engine.policy import Decisions, Policy
 from streamcoco.engine.quality.accuracy import Samples
@@ -18,6 +21,8 @@ PROBABILITY_BYTES = 32 << 20
 UNLABELLED, CORRECTED, SAMPLED = 0, 1, 2
 
 _CLEARED = ("fell_back", "status", "asked", "erased", "chances", "weights", "unread")
+_cleared = attrgetter(*_CLEARED)
+_written = attrgetter("digests", "leads", *Decisions._fields)
 
 
 class Ledger(Growing):
@@ -50,18 +55,17 @@ class Ledger(Growing):
     def capacity_of(self, ring: str) -> int:
         return self._detailed if ring == "probabilities" else self.capacity
 
-    def write(self, start: int, digests: Digests, answers: Decisions, leads: Floats) -> None:
-        self.reserve(start + len(digests))
-        slots = run_of(start, len(digests), self.capacity)
-        self.digests[slots], self.leads[slots] = digests, leads
-        self.base[slots], self.proposed[slots] = answers.base, answers.proposed
-        self.served[slots], self.confidence[slots] = answers.served, answers.confidence
-        self.escalate[slots], self.checked[slots] = answers.escalate, answers.checked
-        self.probability[slots] = self._labeling.chance_of(answers.probabilities, answers.served)
-        write_ring(self.probabilities, start, answers.probabilities)
-        if start + len(digests) > self.capacity:  # New rows are zero already.
-            for name in _CLEARED:
-                getattr(self, name)[slots] = 0
+    def write(
+        self, start: int, digests: Digests, answers: Decisions, leads: Floats
+    ) -> tuple[int, int]:
+        """Returns how many of the proposed labels are changes, and of the served ones."""
+        count = len(digests)
+        self.reserve(start + count)
+        if start + count > self.capacity:  # New rows are zero already.
+            slots = run_of(start, count, self.capacity)
+            for ring in _cleared(self):
+                ring[slots] = 0
+        return _write(start, (digests, leads, *answers), _written(self), self.probability)
 
     def read(self, sequences: Ints, end: int) -> Decisions:
         """The first answers again. `end` is the number of items so far."""
@@ -115,3 +119,25 @@ class Ledger(Growing):
         losses = np.array([costs.losses(answer, truths) for answer in answers])
         steps, stakes = self.steps[slots], costs.stakes(truths)
         return Samples(sequences, weights, steps, right, losses, stakes, by_class)
+
+
+@kernel
+def _write(start: int, given: Any, rings: Any, probability: Floats) -> tuple[int, int]:
+    digests, leads, base, proposed, served, probabilities, confidence, escalate, checked = rings
+    proposals = changes = 0
+    for row in range(len(given[0])):
+        slot = (start + row) % len(digests)
+        digests[slot], leads[slot] = given[0][row], given[1][row]
+        copy_row(base, slot, given[2], row)
+        copy_row(proposed, slot, given[3], row)
+        copy_row(served, slot, given[4], row)
+        copy_row(probabilities, (start + row) % len(probabilities), given[5], row)
+        confidence[slot], escalate[slot], checked[slot] = (
+            given[6][row],
+            given[7][row],
+            given[8][row],
+        )
+        probability[slot] = chance_of(given[5], given[4], row)
+        proposals += differs(proposed, base, slot)
+        changes += differs(served, base, slot)
+    return proposals, changes

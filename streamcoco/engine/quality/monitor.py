@@ -76,12 +76,9 @@ class Monitor(Stateful):
 
     def note_answers(self, digests: Digests, answers: Decisions, leads: Floats) -> None:
         """Record the answers for the window's newest items."""
-        count, same = len(digests), self._labeling.same
-        self.ledger.write(self._window.end - count, digests, answers, leads)
-        changes = count - int(np.count_nonzero(same(answers.proposed, answers.base)))
-        self.counts["proposed_changes"] += changes
-        if answers.served is not answers.proposed:
-            changes = count - int(np.count_nonzero(same(answers.served, answers.base)))
+        count = len(digests)
+        proposals, changes = self.ledger.write(self._window.end - count, digests, answers, leads)
+        self.counts["proposed_changes"] += proposals
         self.counts["changed"] += changes
         if self._has_target:
             is_sure = ~answers.escalate | answers.checked
@@ -103,7 +100,7 @@ class Monitor(Stateful):
         slots = sequences % ledger.capacity
         status, earlier = ledger.status[slots], ledger.truths[slots]
         is_new, is_counted = status == UNLABELLED, status == SAMPLED
-        is_news = is_new | ~self._labeling.same(earlier, truths)
+        is_news = is_new | self._labeling.differ(earlier, truths)
         self.counts["repeated_feedback"] += given - int(np.count_nonzero(is_new))
         with self._recounting(sequences[is_counted & is_news]):
             ledger.truths[slots] = truths
@@ -166,7 +163,7 @@ class Monitor(Stateful):
         if window.end - self._drawn >= _CHOICE * count:
             start = max(start, self._drawn)
         slots = np.arange(start, window.end) % ledger.capacity
-        is_changed = ~self._labeling.same(ledger.proposed[slots], ledger.base[slots])
+        is_changed = self._labeling.differ(ledger.proposed[slots], ledger.base[slots])
         status, is_open = ledger.status[slots], ~ledger.is_picked(slots) & ~ledger.erased[slots]
         worths = review.worth(is_changed, ledger.leads[slots])
         candidates = start + np.flatnonzero(is_open & (status == UNLABELLED))
@@ -259,7 +256,7 @@ class Monitor(Stateful):
             is_sample = ledger.status[slots] == SAMPLED
             if not (is_sample.any() and ledger.chances[slots].any()):
                 continue
-            is_changed = ~self._labeling.same(ledger.proposed[slots], ledger.base[slots])
+            is_changed = self._labeling.differ(ledger.proposed[slots], ledger.base[slots])
             chances, is_asked = ledger.chances[slots], ledger.is_picked(slots)
             weights = review.weights(chances, is_asked, is_sample, is_changed)
             steps = weights[is_changed & (weights > 0)]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import allocating_kernel, kernel
 from streamcoco.core.keys import EMPTY, distance_of, offer, pack, tag_of
 from streamcoco.core.rows import moments
 from streamcoco.core.state import fill_ring
@@ -33,7 +33,7 @@ class Regression(Source):
     STATE = ("_width", "_solved")
     RINGS = ("_estimates", "_expiries")
     name = "examples"
-    from_examples = True
+    from_examples = needs_labels = True
 
     def __init__(self, context: Context, index: ExampleIndex) -> None:
         super().__init__(context)
@@ -45,10 +45,10 @@ class Regression(Source):
         self._estimates = np.zeros_like(context.beliefs)
         self._expiries = np.zeros(1, np.int64)
 
-    def support(self, items: Items) -> Floats | None:
+    def write(self, items: Items, support: Floats) -> bool:
         index, count = self._index, len(self._examples)
         if not count:
-            return None
+            return False
         points, squares = index.locate(items)
         if (own := items.own_examples) is not None:  # What each gets if left out, in closed form.
             inverse_factor, _ = linalg.lapack.strtri(self._solve(), lower=True)
@@ -65,7 +65,8 @@ class Regression(Source):
             )
             estimates[due], items.shared[self.name] = fresh, (items.slots[due], fresh)
         anchor = np.float32(self.tuning.kernel_anchor)
-        return estimates + anchor * (index.opinions(items) - np.float32(1 / 2))
+        support[:] = estimates + anchor * (index.opinions(items) - np.float32(1 / 2))
+        return True
 
     def commit(self, items: Items) -> None:
         if self.name in items.shared:
@@ -131,6 +132,7 @@ class Recent(Source):
     """An example weighs exp(−d² / radius − age / span). Hold-out rows have no age, and no say."""
 
     name = "recent"
+    needs_labels = True
 
     def __init__(self, context: Context, index: ExampleIndex) -> None:
         super().__init__(context)
@@ -138,10 +140,10 @@ class Recent(Source):
         self._index = index
         self._latest: list[np.ndarray] | None = None  # Copies of the latest examples' columns.
 
-    def support(self, items: Items) -> Floats | None:
+    def write(self, items: Items, support: Floats) -> bool:
         index, examples, span = self._index, self.context.examples, self.tuning.labels
         if not len(examples) or items.rows is not None:
-            return None
+            return False
         if self._latest is None:
             slots = np.arange(max(0, examples.added - span), examples.added) % len(examples)
             slots = slots[examples.sequences[slots] >= 0]
@@ -150,11 +152,12 @@ class Recent(Source):
             self._latest = [column[slots] for column in (*columns, says)]
         points, squares, residuals, sequences, says = self._latest
         if not len(points):
-            return None
+            return False
         scale = np.float32(1 / self.context.spaces[0].radius)
         apart = distances(*index.locate(items), points, squares)
         cheapest = _cheapest(apart, scale, items.sequences, sequences, span, 2 * _NEAREST)
-        return _average(cheapest, says, residuals, self.tuning.kernel_ridge)
+        support[:] = _average(cheapest, says, residuals, self.tuning.kernel_ridge)
+        return True
 
     def study(self, slots: Ints) -> None:
         self._latest = None
@@ -178,7 +181,7 @@ def similarity(distances: Floats, width: float) -> Floats:
     return distances
 
 
-@kernel
+@allocating_kernel
 def _cheapest(
     distances: Floats, scale: np.float32, items: Ints, examples: Ints, span: int, count: int
 ) -> Ints:
@@ -203,7 +206,7 @@ def _cheapest(
     return cheapest
 
 
-@kernel
+@allocating_kernel
 def _average(cheapest: Ints, says: Floats, residuals: Floats, doubt: float) -> Floats:
     means = np.zeros((len(cheapest), residuals.shape[1]), np.float32)
     for row in range(len(cheapest)):

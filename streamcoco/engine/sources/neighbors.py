@@ -4,7 +4,9 @@ The rule: a graph's pull λ follows how far the model's own labels agree along i
 acts as the neighbours' votes, and half as the Potts edges of the cut (Boykov et al., 2001).
 
 >>> beliefs, edge = np.float32([[1, 0], [0.5, 0.5]]), (np.array([0]), np.array([1]))
->>> vote(np.array([1]), beliefs, False, *edge, np.array([0.5])).tolist()
+>>> votes = np.zeros((1, 2), np.float32)
+>>> vote(np.array([-1, 0]), beliefs, False, *edge, np.array([0.5]), votes)
+>>> votes.tolist()
 [[0.5, 0.0]]
 """
 
@@ -15,9 +17,11 @@ from typing import ClassVar
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.compiled import inlined, kernel
-from streamcoco.core.energy import NO_EDGES, Edges
+from streamcoco.core.compiled import allocating_kernel, inlined, kernel
+from streamcoco.core.energy import Edges
 from streamcoco.core.keys import EMPTY, distance_of, tag_of
+from streamcoco.core.labeling import Labels
+from streamcoco.core.rows import exp
 from streamcoco.core.running import Running
 from streamcoco.core.space import REPEAT, Space
 from streamcoco.core.state import fill_ring
@@ -41,9 +45,6 @@ class Graph(Source):
         self._is_tuned = context.config.smoothness == "auto"
         self.spread = self.tuning.vote_spread * self._is_tuned
 
-    def _find_edges(self, slots: Ints) -> Edges:
-        raise NotImplementedError
-
     def _full_pull(self) -> float:
         """λ at full agreement."""
         return self.tuning.unseen_neighbors
@@ -53,16 +54,8 @@ class Graph(Source):
         return self._full_pull() * self.agreement.strength if smoothness == "auto" else smoothness
 
     def edges(self, items: Items) -> Edges:
-        """The edges, between slots, that touch these items. Each item's weigh about 1 in all."""
-        if self.name not in items.shared:
-            items.shared[self.name] = self._find_edges(items.slots)
+        """Those that `write` found, between slots. Each item's weigh about 1 in all."""
         return items.shared[self.name]
-
-    def support(self, items: Items) -> Floats | None:
-        edges, context = self.edges(items), self.context
-        if not len(edges.weights):
-            return None
-        return vote(items.slots, context.beliefs, context.labeling.multilabel, *edges)
 
 
 class Nearest(Graph):
@@ -74,6 +67,7 @@ class Nearest(Graph):
         super().__init__(context)
         self.name = space.field
         self._space = space
+        self._rare_edge = self.tuning.rare_edge * self._is_tuned
         self._backed, self._opposed = Running(), Running()
 
     @property
@@ -118,12 +112,17 @@ class Nearest(Graph):
             return tuning.neighbors * self.maturity * max(self.news, 1 - self.agreement.kappa)
         return tuning.neighbors * self.news * clipped(self.backing / tuning.backing + 1 / 2)
 
-    def _find_edges(self, slots: Ints) -> Edges:
-        space, context = self._space, self.context
-        edges = _mutual_edges(slots, space.graph.nearest, space.radius * _REACH)
-        if self._is_tuned and not context.labeling.multilabel:
-            _spare_the_rare(*edges, context.base, context.mix.usual, self.tuning.rare_edge)
-        return Edges(*edges)
+    def write(self, items: Items, support: Floats) -> bool:
+        space, context, slots = self._space, self.context, items.slots
+        room = len(slots) * space.k
+        heads, tails, weights = np.empty(room, np.int64), np.empty(room, np.int64), np.zeros(room)
+        items.shared[self.name] = Edges(heads, tails, weights)
+        _hear(
+            slots, items.places, space.graph.nearest, space.radius * _REACH,
+            context.base, context.mix.usual, self._rare_edge, context.beliefs,
+            heads, tails, weights, support,
+        )  # fmt: skip
+        return True
 
     def tune(self, recent: Items) -> None:
         nearest, base = self._space.graph.nearest, self.context.base
@@ -138,10 +137,16 @@ class Links(Graph):
 
     name = "links"
 
+    def write(self, items: Items, support: Floats) -> bool:
+        context = self.context
+        if not len(context.links.pairs):
+            return False
+        edges = items.shared[self.name] = self._find_edges(items.slots)
+        vote(items.places, context.beliefs, context.labeling.multilabel, *edges, support)
+        return True
+
     def _find_edges(self, slots: Ints) -> Edges:
         window, pairs = self.context.window, self.context.links.pairs
-        if not len(pairs):
-            return NO_EDGES
         pairs = pairs[(pairs[:, 0] >= window.first) & (pairs[:, 1] < window.end)] % window.capacity
         degrees = np.bincount(pairs.ravel(), minlength=window.capacity)
         wanted = np.zeros(window.capacity, np.bool_)
@@ -179,10 +184,7 @@ class Spreading(Source):
         self._graph = graph
         self._reached = np.zeros_like(context.beliefs)  # All 0 where nothing has reached.
         self._turn = 0
-
-    @property
-    def _is_needed(self) -> bool:
-        return self.context.config.zero_shot or self.context.examples.added > 0
+        self.needs_labels = not context.config.zero_shot
 
     def prior(self) -> float:
         return self.context.config.zero_shot * self.tuning.zero_shot * self._graph.clustering
@@ -190,18 +192,17 @@ class Spreading(Source):
     def observe(self, count: int) -> None:
         fill_ring(self._reached, self.context.window.end - count, count, 0)
 
-    def support(self, items: Items) -> Floats | None:
-        if not self._is_needed:
-            return None
+    def write(self, items: Items, support: Floats) -> bool:
         heard = items.shared[self.name] = self._gather(items.slots)
-        return np.log(heard + np.float32(_FLOOR))
+        np.log(heard + _FLOOR, out=support)
+        return True
 
     def commit(self, items: Items) -> None:
         if (heard := items.shared.get(self.name)) is not None:
             self._reached[items.slots] = heard
 
     def learn(self, recent: Items) -> None:
-        if self._is_needed:
+        if self.context.examples.added or not self.needs_labels:
             window = self.context.window
             turns = self._turn + np.arange(min(2 * len(recent), len(window)))
             slots = (window.first + turns % len(window)) % window.capacity
@@ -223,21 +224,27 @@ def rank_weights(k: int) -> Floats:
 
 @kernel
 def vote(
-    slots: Ints, beliefs: Floats, signed: bool, heads: Ints, tails: Ints, weights: Floats
-) -> Floats:
-    """(n, C) the weighted sum of each item's neighbours' beliefs; from -1 to 1 when `signed`."""
-    rows = np.full(len(beliefs), -1, np.int32)
-    for row in range(len(slots)):
-        rows[slots[row]] = row
-    votes = np.zeros((len(slots), beliefs.shape[1]), np.float32)
+    rows: Ints,
+    beliefs: Floats,
+    signed: bool,
+    heads: Ints,
+    tails: Ints,
+    weights: Floats,
+    votes: Floats,
+) -> None:
+    """Add to `votes` (n, C) each item's neighbours' weighted beliefs; from -1 to 1 if `signed`."""
     for edge in range(len(heads)):
-        weight = np.float32(weights[edge])
-        scale, shift = (weight + weight, weight) if signed else (weight, np.float32(0))
-        for row, other in ((rows[heads[edge]], tails[edge]), (rows[tails[edge]], heads[edge])):
-            if row >= 0:
-                for column in range(beliefs.shape[1]):
-                    votes[row, column] += scale * beliefs[other, column] - shift
-    return votes
+        _pass_on(weights[edge], beliefs, tails[edge], signed, votes, rows[heads[edge]])
+        _pass_on(weights[edge], beliefs, heads[edge], signed, votes, rows[tails[edge]])
+
+
+@inlined
+def _pass_on(
+    weight: float, beliefs: Floats, slot: int, signed: bool, votes: Floats, row: int
+) -> None:
+    scale, shift = np.float32(weight * (1 + signed)), np.float32(weight * signed)
+    for column in range(beliefs.shape[1] if row >= 0 else 0):
+        votes[row, column] += scale * beliefs[slot, column] - shift
 
 
 @inlined
@@ -245,11 +252,11 @@ def _neighbor(nearest: Ints, slot: int, rank: int) -> int:
     """The slot of an item's neighbour, or -1 if there is none or it only repeats the item."""
     key, capacity = nearest[slot, rank], len(nearest)
     other = slot - tag_of(key)
-    other += capacity * (int(other < 0) - int(other >= capacity))
+    other += capacity * ((other < 0) - (other >= capacity))
     return -1 if key == EMPTY or distance_of(key) <= REPEAT else other
 
 
-@kernel
+@allocating_kernel
 def _nearest_pairs(slots: Ints, nearest: Ints, by_rank: Floats) -> tuple[Ints, Ints, Floats]:
     """Each item with each of its neighbours, and that one's weight."""
     room, size = len(slots) * len(by_rank), 0
@@ -278,56 +285,63 @@ def _poll(
 
 
 @kernel
-def _mutual_edges(slots: Ints, nearest: Ints, width: float) -> tuple[Ints, Ints, Floats]:
-    """An edge between two items that name each other as neighbours, where either is in `slots`.
+def _hear(
+    slots: Ints,
+    rows: Ints,
+    nearest: Ints,
+    width: float,
+    base: Labels,
+    shares: Floats,
+    rare_edge: float,
+    beliefs: Floats,
+    heads: Ints,
+    tails: Ints,
+    weights: Floats,
+    votes: Floats,
+) -> None:
+    """Fill in an edge for each item in `slots` and each of its neighbours, and add their votes.
 
-    It weighs exp(−d² / width) times the mean of the two `rank_weights`. Hubs, which many name and
-    which name few of them back, so have no more say than other items.
+    It weighs exp(−d² / width) times the mean of the two `rank_weights` if they name each other,
+    and otherwise stays at 0. Hubs, which many name and which name few of them back, so have no more
+    say than other items.
     """
     capacity, k = nearest.shape
-    wanted = np.zeros(capacity, np.bool_)
-    for slot in slots:
-        wanted[slot] = True
-    heads, tails = np.empty(len(slots) * k, np.int64), np.empty(len(slots) * k, np.int64)
-    weights = np.empty(len(slots) * k)
-    total = 0.0
+    total, signed = 0.0, base.ndim == 2
     for rank in range(k):
-        total += 1 / (rank + 1)
-    unit = 0.5 / total
-    size = 0
-    for head in slots:
+        total += 2 / (rank + 1)
+    for row in range(len(slots)):
         for rank in range(k):
+            head, edge = slots[row], row * k + rank
             key = nearest[head, rank]
             age = tag_of(key)
             tail = head - age
-            tail += capacity * (int(tail < 0) - int(tail >= capacity))
-            if key == EMPTY or (wanted[tail] and age < 0):
+            tail += capacity * ((tail < 0) - (tail >= capacity))
+            heads[edge], tails[edge] = head, tail
+            if key == EMPTY or (rows[tail] >= 0 and age < 0):  # The newer end lists the pair.
                 continue
             rank_back = 0
             for column in range(k):
                 rank_back += (column + 1) * (tag_of(nearest[tail, column]) == -age)
             if rank_back:
-                closeness = np.exp(np.float32(-distance_of(key) / width))
-                heads[size], tails[size] = head, tail
-                weights[size] = unit * (1 / (rank + 1) + 1 / rank_back) * closeness
-                size += 1
-    return heads[:size], tails[:size], weights[:size]
+                weight = (1 / (rank + 1) + 1 / rank_back) / total * exp(-distance_of(key) / width)
+                if base.ndim == 1:
+                    weight *= _sparing(shares[base[head]], shares[base[tail]], rare_edge)
+                weights[edge] = weight
+                _pass_on(weight, beliefs, tail, signed, votes, row)
+                _pass_on(weight, beliefs, head, signed, votes, rows[tail])
 
 
-@kernel
-def _spare_the_rare(
-    heads: Ints, tails: Ints, weights: Floats, base: Ints, shares: Floats, level: float
-) -> None:
-    """Weaken, in place, the edges between a rare class and a common one.
+@inlined
+def _sparing(one: float, other: float, level: float) -> float:
+    """From 0 to 1: what is left of an edge between classes with these shares.
 
     An item of a rare class is among strangers even when the model is right about it.
     """
-    for edge in range(len(heads)):
-        one, other = shares[base[heads[edge]]] + 1e-6, shares[base[tails[edge]]] + 1e-6
-        weights[edge] *= min(max(2 * min(one, other) / max(one, other) / level - 1, 0.0), 1.0)
+    ratio = (min(one, other) + 1e-6) / (max(one, other) + 1e-6)
+    return 1.0 if ratio >= level else max(2 * ratio / level - 1, 0.0)
 
 
-@kernel
+@allocating_kernel
 def gather(
     slots: Ints,
     nearest: Ints,

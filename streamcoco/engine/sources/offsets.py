@@ -4,7 +4,9 @@ The rule: a class's cost rises while it is given more often than it should be. W
 that cost is the Lagrange multiplier of CoConut's co-classification. For a zero-shot model,
 whose classes differ in how well their names match, it is batch calibration (Zhou et al., 2024).
 
->>> rescale(np.float32([[2, 0]]), np.float32([0, 0]), offsets=np.float32([-1, 1])).tolist()
+>>> scores, slopes, offsets = np.float32([[2, 0]]), np.float32([0, 0]), np.float32([-1, 1])
+>>> standardise(scores, slopes, offsets, out=scores)
+>>> scores.tolist()
 [[-1.0, 1.0]]
 """
 
@@ -35,8 +37,9 @@ class Proportions(Source):
     def prior(self) -> float:
         return 1.0
 
-    def support(self, items: Items) -> Floats:
-        return -self.multipliers.values.astype(np.float32)[None]
+    def write(self, items: Items, support: Floats) -> bool:
+        _charge(self.multipliers.values, support)
+        return True
 
     def learn(self, recent: Items) -> None:
         context, labeling, count = self.context, self.context.labeling, len(recent)
@@ -54,7 +57,7 @@ class Proportions(Source):
         # both its labels and its probabilities fall short.
         counts = [given, believed]
         if costs.is_stated or not (context.config.zero_shot or labeling.score_kind == "margin"):
-            logits = recent.logits + self.support(recent) - costs.tilt
+            logits = recent.logits - self.multipliers.values.astype(np.float32) - costs.tilt
             counts[1] = labeling.probabilities(logits).sum(axis=0).astype(np.float64)
         if costs.is_stated:  # Then costs, and not shares, set how often it is chosen.
             counts[0] = counts[1]
@@ -66,7 +69,7 @@ class Proportions(Source):
         self.multipliers.step(excesses, response, count, trusted * count * target * (1 - target))
         # Items with equal scores all flip at once, which the step cannot foresee.
         moved = labeling.logits_of(beliefs) + (before - self.multipliers.values).astype(np.float32)
-        flips = ~labeling.same(labeling.decide(moved)[0], labeling.choose(beliefs)[0])
+        flips = labeling.differ(labeling.decide(moved)[0], labeling.choose(beliefs)[0])
         if np.count_nonzero(flips) > np.abs(given - count * target).sum() / 2 + count / 4:
             self.multipliers.values = before
 
@@ -85,8 +88,9 @@ class Rarity(Source):
     def study(self, slots: Ints) -> None:
         self._support = self.context.examples.rarity().astype(np.float32)[None]
 
-    def support(self, items: Items) -> Floats:
-        return self._support
+    def write(self, items: Items, support: Floats) -> bool:
+        support[:] = self._support
+        return True
 
 
 class Bias(Source):
@@ -111,8 +115,8 @@ class Bias(Source):
         return context.config.zero_shot * tuning.zero_shot * evenness * (1 - context.mix.burstiness)
 
     def tune(self, recent: Items) -> None:
-        ones = np.ones_like(self._slopes)
-        scores = rescale(self._model.support(recent), ones, 0 * ones)
+        ones, scores = np.ones_like(self._slopes), np.empty(recent.logits.shape, np.float32)
+        standardise(self._model.support(recent), ones, 0 * ones, scores)
         for running, total in zip((self._sums, self._squares), moments(scores), strict=True):
             running.add(total, len(recent))
         means, items = self._sums.mean(), self._sums.weight
@@ -122,16 +126,25 @@ class Bias(Source):
         self._slopes = (scales - 1).astype(np.float32)
         self._offsets = (-maturity * means * scales).astype(np.float32)
 
-    def support(self, items: Items) -> Floats:
-        return rescale(self._model.support(items), self._slopes, self._offsets)
+    def write(self, items: Items, support: Floats) -> bool:
+        standardise(self._model.support(items), self._slopes, self._offsets, support)
+        return True
 
 
 @kernel
-def rescale(scores: Floats, slopes: Floats, offsets: Floats) -> Floats:
+def _charge(multipliers: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        for column in range(len(multipliers)):
+            out[row, column] = -multipliers[column]
+
+
+@kernel
+def standardise(scores: Floats, slopes: Floats, offsets: Floats, out: Floats) -> None:
     """Each row less its mean, times the slopes, plus the offsets."""
-    rescaled = np.empty_like(scores)
     for row in range(len(scores)):
-        mean = scores[row].sum() / np.float32(scores.shape[1])
-        for column in range(scores.shape[1]):
-            rescaled[row, column] = (scores[row, column] - mean) * slopes[column] + offsets[column]
-    return rescaled
+        mean = np.float32(0)
+        for column in range(len(slopes)):
+            mean += scores[row, column]
+        mean /= np.float32(len(slopes))
+        for column in range(len(slopes)):
+            out[row, column] = (scores[row, column] - mean) * slopes[column] + offsets[column]

@@ -11,7 +11,7 @@ after, as sticky as the model's own labels are. Below, a doubtful item stands be
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import allocating_kernel
 from streamcoco.engine.context import Context, Items
 from streamcoco.engine.sources.source import Agreement, Source
 from streamcoco.engine.tuning import clipped, gate
@@ -49,19 +49,20 @@ class Order(Source):
         self._agreement.add(context.base[slots], context.base[slots - 1], ones, chance)
         self._skipping.add(context.base[slots], context.base[slots - 2], ones, chance)
 
-    def support(self, items: Items) -> Floats | None:
+    def write(self, items: Items, support: Floats) -> bool:
         kappa, context, window = self._agreement.kappa, self.context, self.context.window
         if kappa <= self.tuning.noise * self._agreement.noise:
-            return None
+            return False
         # No class counts as much rarer than a typical one, or absent ones would win.
         usual = np.maximum(context.mix.usual, context.mix.typical_share / 2)
         usual = (usual / usual.sum()).astype(np.float32)
         stickiness = self._agreement.strength
         odds = chain(items.sequences, window.first, window.end, context.beliefs, usual, stickiness)
-        return np.log(odds, out=odds)
+        np.log(odds, out=support)
+        return True
 
 
-@kernel
+@allocating_kernel
 def chain(
     sequences: Ints, first: int, end: int, beliefs: Floats, usual: Floats, stickiness: float
 ) -> Floats:

@@ -16,7 +16,7 @@ from scipy import linalg
 
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import kernel
-from streamcoco.core.rows import add_scaled, below_top, moments, normalise, peaks
+from streamcoco.core.rows import below_top, moments, normalise
 from streamcoco.core.running import Running
 from streamcoco.core.scaling import Scaling, fit_scaling
 from streamcoco.core.state import read_ring
@@ -40,17 +40,16 @@ class Centroids(Source):
     """In the whitened space of the features."""
 
     STATE = (
-        *("_sums", "_mass", "_square_mass", "_length", "_scale", "_epoch", "_means", "_offsets"),
+        *("_sums", "_mass", "_square_mass", "_length", "_scale", "_means", "_offsets"),
         "_fidelity",
         "_log_mass",
     )
     name = "centroids"
-    from_stream = True
+    from_stream = from_beliefs = True
 
     def __init__(self, context: Context, model: Model, graph: Nearest) -> None:
         super().__init__(context)
         self._model, self._graph = model, graph
-        self._epoch = 0
         self._scale = Scale(context)
         self._fidelity = Running(self.tuning.recent_items)  # Its agreement with the surer half.
         self._clear()
@@ -59,7 +58,7 @@ class Centroids(Source):
         classes, width = self.context.labeling.classes, self.context.spaces[0].width
         self._sums = np.zeros((classes, width), np.float32)
         self._mass = np.zeros(classes, np.float32)
-        self._log_mass: Floats = np.zeros((1, classes), np.float32)
+        self._log_mass: Floats = np.zeros(classes, np.float32)
         self._square_mass = np.zeros(classes, np.float32)
         self._length = Running()
         self._means: Floats | None = None
@@ -77,36 +76,36 @@ class Centroids(Source):
         backed = self._graph.news * clipped(self._graph.backing / tuning.backing)
         return max(tuning.centroids * backed, drift)
 
-    def observe(self, count: int) -> None:
-        """Start again from the window when the space has been rescaled."""
-        window, epoch = self.context.window, self.context.spaces[0].epoch
-        if epoch != self._epoch:
-            self._epoch = epoch
-            self._clear()
-            if (stop := window.end - count) > window.first:
-                start = max(window.first, stop - self.tuning.past_items // 2)
-                self.learn(self.context.items(np.arange(start, stop)))
+    def rescale(self, count: int) -> None:
+        """Start again from the window."""
+        window = self.context.window
+        self._clear()
+        if (stop := window.end - count) > window.first:
+            start = max(window.first, stop - self.tuning.past_items // 2)
+            self.learn(self.context.items(np.arange(start, stop)))
 
     def tune(self, recent: Items) -> None:
         if self._means is None:
             return
-        self._scale.add(self._scores(recent, self._means))
-        model, support = self._model.support(recent), self.support(recent)
-        assert support is not None
+        scores = np.empty(recent.logits.shape, np.float32)
+        self._score(recent, 0.0, 1.0, -np.inf, scores)
+        self._scale.add(scores)
+        self.write(recent, scores)
+        model = self._model.support(recent)
         old, leads = self.context.labeling.decide(model)
         is_sure = leads >= np.partition(leads, len(leads) // 2)[len(leads) // 2]
-        agrees = (peaks(support)[0] == old)[is_sure]
+        agrees = (scores.argmax(axis=1) == old)[is_sure]
         self._fidelity.add(np.count_nonzero(agrees), len(agrees))
-        self._graph.poll(recent, peaks(model + self.tuning.centroids * support)[0])
+        self._graph.poll(recent, (model + self.tuning.centroids * scores).argmax(axis=1))
 
-    def support(self, items: Items) -> Floats | None:
+    def write(self, items: Items, support: Floats) -> bool:
         if self._means is None:
-            return None
-        factor, scores = self._scale.factor, self._scores(items, self._means)
-        if not self.context.config.zero_shot:  # Between two centres, the larger has more items.
-            scores = scores.copy()
-            add_scaled(scores, self._log_mass, self.tuning.centroid_mass / factor)
-        return below_top(scores, factor, -self.tuning.centroid_depth)
+            return False
+        # Between two centres, the larger has more items.
+        factor, tuning = self._scale.factor, self.tuning
+        mass = 0.0 if self.context.config.zero_shot else tuning.centroid_mass / factor
+        self._score(items, mass, factor, -tuning.centroid_depth, support)
+        return True
 
     def learn(self, recent: Items) -> None:
         points, squares = recent.points[0], recent.squares[0]
@@ -122,20 +121,21 @@ class Centroids(Source):
         self._length.add(float(squares @ shrink**2), len(recent))
 
         centre, counts = self._sums.sum(axis=0) / self._mass.sum(), self._mass + 1
-        self._log_mass = np.log(counts)[None]
+        self._log_mass = np.log(counts)
         means = self._means = (self._sums - self._mass[:, None] * centre) / counts[:, None]
         # A mean of few items is long by chance, which would count against rare classes.
         noise = self._square_mass / counts**2 * (self._length.mean() - centre @ centre)
         lengths = np.maximum(np.einsum("cd,cd->c", means, means) - noise, 0)
         self._offsets = -(means @ centre) - lengths / 2
 
-    def _scores(self, items: Items, means: Floats) -> Floats:
-        if items.whole is not None:
-            return self._scores(items.whole, means)[-len(items) :]
-        if self.name not in items.shared:
-            scores = items.shared[self.name] = items.points[0] @ means.T
-            _to_scores(scores, items.squares[0], self._offsets)
-        return items.shared[self.name]
+    def _score(self, items: Items, mass: float, factor: float, floor: float, out: Floats) -> None:
+        whole = items if items.whole is None else items.whole
+        if (products := whole.shared.get(self.name)) is None:
+            assert self._means is not None
+            products = whole.shared[self.name] = whole.points[0].dot(self._means.T)
+        _to_scores(
+            products, items.squares[0], self._offsets, self._log_mass, mass, factor, floor, out
+        )
 
 
 class Linear(Source):
@@ -146,7 +146,7 @@ class Linear(Source):
 
     STATE = ("_scalings", "_score_scale", "_matrix", "_offsets", "_scale", "_unstudied")
     name = "linear"
-    from_examples = True
+    from_examples = needs_labels = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -158,12 +158,13 @@ class Linear(Source):
         self._scale = Scale(context)
         self._unstudied = 0  # Examples since the last fit.
 
-    def support(self, items: Items) -> Floats | None:
+    def write(self, items: Items, support: Floats) -> bool:
         if self._matrix is None:
-            return None
+            return False
         own = items.own_examples
         scores = self._scores(items) if own is None else self._cross_validate(own)
-        return below_top(scores, self._scale.factor, -LIMIT / 2)
+        below_top(scores, self._scale.factor, -LIMIT / 2, support)
+        return True
 
     def tune(self, recent: Items) -> None:
         if self._matrix is not None:
@@ -281,9 +282,21 @@ def _sharpened(beliefs: Floats) -> Floats:
 
 
 @kernel
-def _to_scores(products: Floats, squares: Floats, offsets: Floats) -> None:
-    for row, square in enumerate(squares):
+def _to_scores(
+    products: Floats,
+    squares: Floats,
+    offsets: Floats,
+    log_mass: Floats,
+    mass: float,
+    factor: float,
+    floor: float,
+    out: Floats,
+) -> None:
+    for row in range(len(squares)):
+        square, given = squares[row], len(products) - len(squares) + row
         say = np.float32(_FAR**2 / max(square, _FAR**2))
         shrink = np.float32(1 / np.sqrt(square + _SHORT))
         for column in range(len(offsets)):
-            products[row, column] = (products[row, column] * shrink + offsets[column]) * say
+            score = (products[given, column] * shrink + offsets[column]) * say
+            out[row, column] = score + np.float32(mass) * log_mass[column]
+    below_top(out, factor, floor, out)

@@ -3,7 +3,7 @@
 The rule: whatever their scale, the best class typically leads by `Tuning.lead` nats, so that every
 other source can have one weight for all models. The fusion is Sánchez and Redolfi's random walk.
 
->>> tempered(np.float32([[3.0, 2.5, 0.0]]), factor=4.0, multilabel=False).tolist()
+>>> tempered(np.float32([[3.0, 2.5, 0.0]]), 4.0, False, np.empty((1, 3), np.float32)).tolist()
 [[0.0, -2.0, -12.0]]
 """
 
@@ -45,10 +45,11 @@ class Scale(Stateful):
         return self._wanted / lead if lead > 1e-9 else 1.0
 
 
-def tempered(scores: Floats, factor: float, multilabel: bool) -> Floats:
+def tempered(scores: Floats, factor: float, multilabel: bool, out: Floats) -> Floats:
     if multilabel:
-        return (scores * np.float32(factor)).clip(-LIMIT, LIMIT)
-    return below_top(scores, factor, -LIMIT)
+        return (scores * np.float32(factor)).clip(-LIMIT, LIMIT, out=out)
+    below_top(scores, factor, -LIMIT, out)
+    return out
 
 
 def linearity(context: Context) -> float:
@@ -74,13 +75,17 @@ class Model(Source):
     def tune(self, recent: Items) -> None:
         self.scale.add(recent.logits)
 
+    def write(self, items: Items, support: Floats) -> bool:
+        labeling, factor = self.context.labeling, self.scale.factor
+        # A margin's scale is arbitrary. Sure probabilities are partly earned: meet half way.
+        if factor < 1 and labeling.score_kind != "margin":
+            factor = math.sqrt(factor)
+        items.shared[self.name] = tempered(items.logits, factor, labeling.multilabel, support)
+        return True
+
     def support(self, items: Items) -> Floats:
         if self.name not in items.shared:
-            labeling, factor = self.context.labeling, self.scale.factor
-            # A margin's scale is arbitrary. Sure probabilities are partly earned: meet half way.
-            if factor < 1 and labeling.score_kind != "margin":
-                factor = math.sqrt(factor)
-            items.shared[self.name] = tempered(items.logits, factor, labeling.multilabel)
+            self.write(items, np.empty(items.logits.shape, np.float32))
         return items.shared[self.name]
 
     def opinions(self, logits: Floats) -> Floats:
@@ -117,10 +122,12 @@ class Fusion(Source):
         for scale, scores in zip((self._walk, self._pairs), self._parts(recent), strict=True):
             scale.add(scores)
 
-    def support(self, items: Items) -> Floats:
+    def write(self, items: Items, support: Floats) -> bool:
         multilabel, (walk, pairs) = self.context.labeling.multilabel, self._parts(items)
-        support = np.float32(self.tuning.walk) * tempered(walk, self._walk.factor, multilabel)
-        return support if multilabel else support + tempered(pairs, self._pairs.factor, False)
+        if not multilabel:
+            tempered(pairs, self._pairs.factor, False, support)
+        support += self.tuning.walk * tempered(walk, self._walk.factor, multilabel, walk)
+        return True
 
     def _parts(self, items: Items) -> tuple[Floats, Floats]:
         classes = self.context.labeling.classes

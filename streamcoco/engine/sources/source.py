@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+import numpy as np
+
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.labeling import Labeling, Labels
 from streamcoco.core.running import Running
@@ -21,6 +23,8 @@ class Source(Growing):
     relational = False  # Its support comes from other items' beliefs, so it is asked after them.
     from_stream = False  # It rests on the stream's past,
     from_examples = False  # or on the examples, whenever they came.
+    needs_labels = False  # Without examples it has no opinion, and nothing to keep.
+    from_beliefs = False  # It takes its classes from the engine's own beliefs.
 
     def __init__(self, context: Context) -> None:
         self.context, self.tuning, self.capacity = context, context.tuning, context.capacity
@@ -34,12 +38,19 @@ class Source(Growing):
         """
         return 0.0
 
-    def support(self, items: Items) -> Floats | None:
-        """(n, C) float32 logits, one row if it is the same for all, or None for no opinion."""
+    def write(self, items: Items, support: Floats) -> bool:
+        """Put its logits in `support`, which is (n, C) float32 zeros. False for no opinion."""
         raise NotImplementedError
 
+    def support(self, items: Items) -> Floats | None:
+        support = np.zeros(items.logits.shape, np.float32)
+        return support if self.write(items, support) else None
+
+    def rescale(self, count: int) -> None:
+        """The spaces have a new scaling, and the window has admitted this many items since."""
+
     def observe(self, count: int) -> None:
-        """The window has admitted this many items."""
+        """The window has admitted this many items. Only a source with rings is told."""
 
     def tune(self, recent: Items) -> None:
         """Update statistics from the items since the last update, before the newest are judged."""
@@ -48,7 +59,7 @@ class Source(Growing):
         """The examples in these slots are new, or have a new label or weight."""
 
     def commit(self, items: Items) -> None:
-        """The judgement of these items stands."""
+        """The judgement of these items stands. Only a source with rings is told."""
 
     def learn(self, recent: Items) -> None:
         """As `tune`, once all of them have beliefs and labels."""
