@@ -33,6 +33,7 @@ class Items:
     points: list[Floats]  # In each space.
     squares: list[Floats]  # (n,) their squared lengths.
     places: Any = None  # (capacity,) by slot, each one's row or -1.
+    arrivals: int = 0  # So many of the last are new.
     rows: Rows | None = None  # For items that are not in the window, and so have no slots.
     own_examples: Ints | None = None  # For those that are examples, their slots among these.
     shared: dict[str, Any] = field(default_factory=dict)  # Work that is needed more than once.
@@ -51,7 +52,7 @@ class Items:
             self.fused[rows],
         )
         points, squares = ([part[rows] for part in parts] for parts in (self.points, self.squares))
-        return Items(*columns, points, squares, whole=self)
+        return Items(*columns, points, squares, whole=self if self.whole is None else self.whole)
 
 
 class Context(Growing):
@@ -87,7 +88,7 @@ class Context(Growing):
         self.linearity: float | None = None
         self.redundancy = 0.0  # and how much of the side features.
 
-    def items(self, sequences: Ints) -> Items:
+    def items(self, sequences: Ints, arrivals: int = 0) -> Items:
         slots, archive = np.empty(len(sequences), np.int64), self.archive
         scores = np.empty((len(sequences), self.labeling.classes), np.float32)
         places = np.empty(self.capacity, np.int32)
@@ -99,7 +100,15 @@ class Context(Growing):
             points.append(graph.points.take(slots, 0))
             squares.append(graph.norms.take(slots))
         return Items(
-            sequences, slots, scores, self.labeling.logits(scores), fused, points, squares, places
+            sequences,
+            slots,
+            scores,
+            self.labeling.logits(scores),
+            fused,
+            points,
+            squares,
+            places,
+            arrivals,
         )
 
     def outsiders(self, rows: Rows) -> Items:

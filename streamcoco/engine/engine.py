@@ -191,9 +191,8 @@ class Engine(Stateful):
         start, learner = window.end - count, self.learner
         self._index(rows, start)
         chosen = np.empty(leaving + 2 * count, np.int64)
-        items = context.items(
-            chosen[: _select(window.first, leaving, start, window.end, self._slack, chosen)]
-        )
+        size = _select(window.first, leaving, start, window.end, self._slack, chosen)
+        items = context.items(chosen[:size], count)
         # What labels taught is held back as the stream moves, so then it is watched more closely.
         recent, span = None, UPDATE // 2 if self.examples.added else UPDATE
         if window.end - self._updated >= min(span, self._updated, window.size):
@@ -201,7 +200,7 @@ class Engine(Stateful):
             recent = items.tail(count) if len(newest) == count else context.items(newest)
             self._tune(recent)
 
-        judgement = self.judge.weigh(items, count)
+        judgement = self.judge.weigh(items)
         proposal = self._commit(items, judgement)
         arrivals = proposal.take(slice(-count, None))
         self.operating_point.note(arrivals.probabilities)

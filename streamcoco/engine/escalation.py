@@ -63,9 +63,11 @@ class Escalation(Stateful):
         if len(strangers := sequences[examples.is_present() & ~examples.is_usable()]) > 1:
             weights *= sequences >= strangers.min() - tuning.recent_items
             self._unsteady = 1.0
-        self._weights, precision = self._confidence.fitted(
+        self._weights, cases = self._confidence.fitted(
             weights * fading, tuning.risk_spread, self._weights
         )
+        curvature = cases.derivatives(cases.leads(self._weights))[1]
+        precision = np.eye(len(curvature)) / tuning.risk_spread**2 + curvature
         self._covariance, self.labels = np.linalg.inv(precision), float(weights @ fading)
 
         latest = np.arange(max(0, end - min(tuning.labels, self._confidence.capacity)), end)

@@ -60,18 +60,15 @@ class Judge:
         self._is_from_stream = np.array([source.from_stream for source in sources], np.float64)
         self._is_tested = np.array([not (each.relational or each.from_beliefs) for each in sources])
 
-    def weigh(self, items: Items, arrivals: int = 0) -> Judgement:
-        """Weigh all evidence about the items and cut. Of the state, only their beliefs change.
-
-        The last `arrivals` of them are new.
-        """
+    def weigh(self, items: Items) -> Judgement:
+        """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
         context, weights, shape = self.context, self.learner.weights, items.logits.shape
         terms = np.zeros((len(self.sources) + EXTRA_TERMS, *shape), np.float32)
         own, relational = self._asked[context.examples.added > 0]
         for term, source in own:
             source.write(items, terms[term])
         terms[OFFSETS] = weights.offsets
-        choices = self._withhold(items, terms, arrivals)
+        choices = self._withhold(items, terms)
         logits, rings = (
             np.zeros(shape, np.float32),
             (context.known, context.labels, context.beliefs),
@@ -96,7 +93,7 @@ class Judge:
         work = self.labeling.cut(logits, joined, pull, items.slots, items.places, context.labels)
         return Judgement(terms, logits, bonus, has_known, choices, joined, pull, work)
 
-    def _withhold(self, items: Items, terms: Floats, arrivals: int) -> Labels | None:
+    def _withhold(self, items: Items, terms: Floats) -> Labels | None:
         """Put in the limits what was learned from another mix of classes, negated."""
         weights, likeness, tuning = self.learner.weights, self.learner.likeness, self.context.tuning
         if not likeness.has_shifted:
@@ -108,7 +105,7 @@ class Judge:
         if not self.context.examples.added:
             return None
         learned, choices = weighted(terms[:LIMITS], weights.values - weights.safe), None
-        if arrivals:
+        if arrivals := items.arrivals:
             logits, new = weighted(terms, weights.values, arrivals), slice(-arrivals, None)
             bold = self.labeling.decide(logits)[0]
             withhold(learned[new], base[new], likeness.since_labels, tuning.label_shift, logits)

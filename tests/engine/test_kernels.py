@@ -11,7 +11,7 @@ from streamcoco.core.neighbors import NeighborGraph
 from streamcoco.core.space import REPEAT, _further
 from streamcoco.engine import limits
 from streamcoco.engine.learning import changes, confidence, fit
-from streamcoco.engine.sources import kernel, neighbors, offsets, order, prototypes
+from streamcoco.engine.sources import example_index, kernel, neighbors, offsets, order, prototypes
 
 pytestmark = pytest.mark.parametrize("seed", range(5))
 
@@ -85,7 +85,7 @@ def test_the_chain_equals_the_forward_backward_algorithm(seed):
 
 def test_recent_errors_are_a_kernel_average_over_the_heaviest_examples(seed):
     random, heaviest, doubt = np.random.default_rng(seed), 5, 0.1
-    points, examples = (random.normal(size=(n, 4)).astype(np.float32) for n in (20, 3 + 9 * seed))
+    points, examples = (random.normal(size=(n, 4)).astype(np.float32) for n in (20, 3 + 39 * seed))
     errors = random.normal(size=(len(examples), 3)).astype(np.float32)
     items, labelled = (random.integers(900, size=len(each)) for each in (points, examples))
     item_ages, ages = (np.maximum(labelled.max() - each, 0) / 500 for each in (items, labelled))
@@ -94,10 +94,26 @@ def test_recent_errors_are_a_kernel_average_over_the_heaviest_examples(seed):
     weights = np.exp(-costs) * (costs.argsort(axis=1).argsort(axis=1) < heaviest)
     expected = (weights * says) @ errors / (doubt + weights.sum(axis=1, keepdims=True))
 
-    distances = np.square(points[:, None] - examples).sum(axis=2)
-    cheapest = kernel._cheapest(distances, np.float32(0.25), items, labelled, 500, heaviest)
-    found = kernel._average(cheapest, says, errors, doubt)
+    products, squares = points @ examples.T, [np.square(each).sum(1) for each in (points, examples)]
+    kernel._to_costs(products, *squares, 0.25, item_ages.astype("f"), ages.astype("f"))
+    found = np.zeros((20, 3), np.float32)
+    kernel._average(products, heaviest, says.astype("f"), errors, doubt, found)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_distances_and_similarities_from_dot_products(seed):
+    random = np.random.default_rng(seed)
+    points, others = (random.normal(size=(n, 4)).astype(np.float32) for n in (20, 1 + 19 * seed))
+    squares = [np.square(each).sum(axis=1) for each in (points, others)]
+    apart = np.square(points[:, None] - others).sum(axis=2)
+    found = example_index.distances(points, squares[0], others, squares[1])
+    np.testing.assert_allclose(found, apart, atol=1e-4)
+    products, least = points @ others.T, np.empty(20, np.float32)
+    example_index._least_distances(products, *squares, least)
+    np.testing.assert_allclose(least, apart.min(axis=1), atol=1e-4)
+    kernel._to_similarities(products, *squares, 1.5)
+    bells = ((1 + apart / 96) ** -64 + (1 + apart / 96) ** -16) / 2
+    np.testing.assert_allclose([products, kernel.similarity(found, 1.5)], [bells] * 2, atol=1e-4)
 
 
 def test_spreading_gathers_a_weighted_mean_of_what_neighbours_pass_on(seed):

@@ -111,17 +111,15 @@ class Confidence(Growing):
         self.held = float(held.sum() / (counts.sum() + 1e-9))
         self._weights = self.fitted(counts, self._tuning.sign_spread, self._weights)[0]
 
-    def fitted(self, counts: Floats, spread: float, start: Floats) -> tuple[Floats, Floats]:
-        """The signs' weights for examples that count this much, and the weights' precision."""
+    def fitted(self, counts: Floats, spread: float, start: Floats) -> tuple[Floats, Cases]:
+        """The signs' weights for examples that count this much, and the cases that gave them."""
         (slots,), zeros, outcomes = counts.nonzero(), np.zeros(len(start)), self.outcomes
-        precision = np.eye(len(start)) / spread**2
-        if not len(slots):
-            return zeros.astype(np.float32), precision
         sides = outcomes.signs[slots, LATER]
         sides[~outcomes.is_right[slots, LATER]] *= -1
-        cases = Cases(sides[:, None, FITTED], sides[:, [GUESS]], counts[slots], 1e-2)
-        weights = fit(cases, Prior(zeros, zeros + spread, zeros - np.inf), start.astype(np.float64))
-        return weights.astype(np.float32), precision + cases.derivatives(weights)[1]
+        cases = Cases(sides[:, None, FITTED].copy(), sides[:, [GUESS]], counts[slots], 1e-2)
+        prior = Prior(zeros, zeros + spread, zeros - np.inf)
+        weights = fit(cases, prior, start.astype(np.float64)) if len(slots) else zeros
+        return weights.astype(np.float32), cases
 
 
 @kernel

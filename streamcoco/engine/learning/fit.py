@@ -25,20 +25,20 @@ class Cases(NamedTuple):
     q: float
 
     def leads(self, weights: Floats) -> Floats:
-        return self.fixed + self.margins @ weights.astype(np.float32)
+        rows = self.margins.reshape(-1, len(weights))
+        return self.fixed + (rows @ weights.astype(np.float32)).reshape(self.fixed.shape)
 
     def utilities(self, leads: Floats) -> Floats:
         return self.counts * chances(leads) ** self.q / self.q
 
-    def derivatives(self, weights: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, leads: Floats) -> tuple[Floats, Floats]:
         """Each case's gradient (n, P), and the sum of their negated Hessians (P, P)."""
-        leads = self.leads(weights)
         own = chances(leads)
         rivals, counts = _odds(leads) * own[:, None], (self.counts * own**self.q).astype(np.float32)
-        means = (rivals[:, None] @ self.margins)[:, 0]
-        rows = self.margins.reshape(-1, len(weights))
-        squares = (rows.T * (rivals * counts[:, None]).ravel()) @ rows
-        return means * counts[:, None], (squares - (means.T * counts) @ means).astype(np.float64)
+        means, scaled = np.zeros_like(self.margins[:, 0]), np.empty_like(self.margins)
+        _scale(self.margins, rivals, counts, means, scaled)
+        rows, gradients = scaled.reshape(-1, means.shape[1]), means * counts[:, None]
+        return gradients, (rows.T @ rows - gradients.T @ means).astype(np.float64)
 
 
 class Prior(NamedTuple):
@@ -48,7 +48,7 @@ class Prior(NamedTuple):
 
 
 def chances(leads: Floats) -> Floats:
-    return 1 / (1 + _odds(leads).sum(axis=1))
+    return 1 / (1 + _odds(leads) @ np.ones(leads.shape[1], leads.dtype))
 
 
 def _odds(leads: Floats) -> Floats:
@@ -58,20 +58,18 @@ def _odds(leads: Floats) -> Floats:
 def fit(cases: Cases, prior: Prior, start: Floats) -> Floats:
     """The most probable weights, by Newton's method."""
 
-    def objective(weights: Floats) -> float:
+    def scored(weights: Floats) -> tuple[float, Floats, Floats]:
         strain = np.square((weights - prior.means) / (prior.spreads + 1e-9)).sum() / 2
-        return float(cases.utilities(cases.leads(weights)).sum() - strain)
+        return float(cases.utilities(leads := cases.leads(weights)).sum() - strain), weights, leads
 
-    weights = np.where(prior.spreads > 0, start, prior.means)
-    best = objective(weights)
+    best, weights, leads = scored(np.where(prior.spreads > 0, start, prior.means))
     for _ in range(_STEPS):
-        gradients, curvature = cases.derivatives(weights)
-        pull = curvature @ weights + gradients.sum(axis=0)
+        gradients, curvature = cases.derivatives(leads)
+        pull = curvature @ weights + np.ones(len(gradients), np.float32) @ gradients
         step = _most_probable(curvature, pull, *prior, weights.copy()) - weights
         # From far away a full step overshoots.
-        trials = (weights + step / 2**halvings for halvings in range(_STEPS))
-        scored = ((objective(trial), trial) for trial in trials)
-        value, weights = next((each for each in scored if each[0] >= best), (best, weights))
+        trials = (scored(weights + step / 2**halvings) for halvings in range(_STEPS))
+        value, weights, leads = next((t for t in trials if t[0] >= best), (best, weights, leads))
         if value - best < _TOLERANCE:
             break
         best = value
@@ -80,11 +78,23 @@ def fit(cases: Cases, prior: Prior, start: Floats) -> Floats:
 
 def left_out(cases: Cases, prior: Prior, weights: Floats) -> Floats:
     """Each case's leads under a fit that had not seen it, to first order."""
-    gradients, curvature = cases.derivatives(weights)
+    gradients, curvature = cases.derivatives(leads := cases.leads(weights))
     free = prior.spreads * (weights > prior.floors)
     covariance = np.linalg.inv(free[:, None] * curvature * free + np.eye(len(free)))
     influences = (gradients @ (free[:, None] * covariance * free)).astype(np.float32)
-    return cases.leads(weights) - (cases.margins @ influences[:, :, None])[:, :, 0]
+    return leads - np.einsum("nrp,np->nr", cases.margins, influences)
+
+
+@kernel
+def _scale(margins: Floats, rivals: Floats, counts: Floats, means: Floats, scaled: Floats) -> None:
+    """Add up each case's margins by its rivals' chances, and scale them for their squares' sum."""
+    for case in range(len(margins)):
+        for rival in range(margins.shape[1]):
+            chance = rivals[case, rival]
+            root = np.sqrt(chance * counts[case])
+            for column in range(margins.shape[2]):
+                means[case, column] += chance * margins[case, rival, column]
+                scaled[case, rival, column] = root * margins[case, rival, column]
 
 
 @kernel

@@ -122,11 +122,12 @@ class Likeness(Growing):
             self.weights = self.weights[:0]
             return
         taught.reserve(examples.added)
-        changes = np.nan_to_num(self._present_traits() - taught.traits[:count])
+        present, traits = self._present_traits(), taught.traits[:count]
         # Sureness follows the inputs too. Within the stream, `ModelChange` tells the two apart.
         is_held = examples.sequences[:count] < 0
-        surer, further = np.abs(changes[:, 0]) * is_held, changes[:, 1]
-        changes = np.maximum(surer / tuning.lead_change, further / tuning.remoteness)
+        surer, further = np.abs(present[0] - traits[:, 0]) * is_held, present[1] - traits[:, 1]
+        # `fmax` passes over the traits that are not known.
+        changes = np.fmax(np.fmax(surer / tuning.lead_change, further / tuning.remoteness), 0)
         self.weights = (2 - 2 * changes).clip(0, 1) * self.is_current(np.arange(count))
         if self._items and (added is None or added >= examples.due_after // 2):
             self._compare_mixes(is_held)

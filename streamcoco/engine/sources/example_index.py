@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import inlined, kernel
 from streamcoco.core.neighbors import FAR
 from streamcoco.engine.context import Context, Items
 from streamcoco.engine.examples import ByExample
@@ -46,12 +46,23 @@ class ExampleIndex(ByExample):
         slots = slice(len(self.examples))
         return distances(points, squares, self.points[slots], self.squares[slots])
 
+    def products(self, items: Items) -> Floats:
+        """(n, examples) dot products. Those of a call's arrivals are worked out once."""
+        whole = items if items.whole is None else items.whole
+        if len(items) > whole.arrivals:
+            return self.locate(items)[0] @ self.points[: len(self.examples)].T
+        if "products" not in whole.shared:
+            points = self.locate(whole)[0][-whole.arrivals :]
+            whole.shared["products"] = points @ self.points[: len(self.examples)].T
+        return whole.shared["products"][-len(items) :]
+
     def nearest(self, items: Items) -> Floats:
         """(n,) each item's squared distance to the nearest example but itself."""
-        distances = self.distances(*self.locate(items))
+        products, found = self.products(items), np.empty(len(items), np.float32)
         if items.own_examples is not None:
-            distances[np.arange(len(items)), items.own_examples] = np.inf
-        return distances.min(axis=1)
+            products[np.arange(len(items)), items.own_examples] = -np.inf
+        _least_distances(products, self.locate(items)[1], self.squares, found)
+        return found
 
     def place(self, slots: Ints) -> None:
         """Take in the examples in these slots, which are new or have a new label."""
@@ -75,9 +86,24 @@ def distances(points: Floats, squares: Floats, others: Floats, their_squares: Fl
     return found
 
 
+@inlined
+def distance(product: np.float32, square: np.float32, other: np.float32) -> np.float32:
+    """Squared, between two points with this dot product and these squared lengths."""
+    return max(square + other - (product + product), np.float32(0))
+
+
 @kernel
 def _to_distances(products: Floats, squares: Floats, others: Floats) -> None:
     for row in range(len(products)):
         for column in range(products.shape[1]):
-            apart = squares[row] + others[column] - np.float32(2) * products[row, column]
-            products[row, column] = max(apart, np.float32(0))
+            products[row, column] = distance(products[row, column], squares[row], others[column])
+
+
+@kernel
+def _least_distances(products: Floats, squares: Floats, others: Floats, found: Floats) -> None:
+    for row in range(len(products)):
+        least = np.float32(np.inf).view(np.int32)  # The minimum of integers vectorises.
+        for column in range(products.shape[1]):
+            apart = distance(products[row, column], squares[row], others[column])
+            least = min(least, np.float32(apart).view(np.int32))
+        found[row] = np.int32(least).view(np.float32)

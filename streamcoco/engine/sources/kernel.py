@@ -8,19 +8,21 @@ examples (Rasmussen and Williams, 2006, ch. 2), and `Recent` a kernel average th
 """
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy import linalg
 
 from streamcoco.core.arrays import Floats, Ints
-from streamcoco.core.compiled import allocating_kernel, kernel
-from streamcoco.core.keys import EMPTY, distance_of, offer, pack, tag_of
-from streamcoco.core.rows import moments
-from streamcoco.core.state import fill_ring
+from streamcoco.core.compiled import inlined, kernel
+from streamcoco.core.neighbors import BLOCK
+from streamcoco.core.rows import exp, moments
 from streamcoco.engine.context import Context, Items
-from streamcoco.engine.sources.example_index import ExampleIndex, distances
+from streamcoco.engine.sources.example_index import ExampleIndex, distance
 from streamcoco.engine.sources.source import Source
 
 _NEAREST = 10  # The kernel's width follows the distance to the 10th nearest example.
 _BLOCK = 64  # Examples whose coefficients a call's labels correct, and 4 more for each label.
+_DEAREST = np.float32(16)  # An example of a higher cost has no weight to speak of.
+_HALVINGS = 20
 
 
 class Regression(Source):
@@ -49,32 +51,41 @@ class Regression(Source):
         index, count = self._index, len(self._examples)
         if not count:
             return False
-        points, squares = index.locate(items)
         if (own := items.own_examples) is not None:  # What each gets if left out, in closed form.
             inverse_factor, _ = linalg.lapack.strtri(self._solve(), lower=True)
             precisions = np.square(inverse_factor).sum(axis=0)
             estimates = self._targets(own) - index.coefficients[own] / precisions[own, None]
         elif items.rows is not None:
-            estimates = self._similarity(points, squares) @ index.coefficients[:count]
+            estimates = self._estimate(index.products(items), index.locate(items)[1])
         else:
-            estimates = self._estimates.take(items.slots, axis=0)
-            (due,) = (self._expiries[items.slots] <= self._examples.added).nonzero()
-            fresh = (
-                self._similarity(points.take(due, axis=0), squares[due])
-                @ index.coefficients[:count]
-            )
-            estimates[due], items.shared[self.name] = fresh, (items.slots[due], fresh)
+            estimates = self._recall(items)
         anchor = np.float32(self.tuning.kernel_anchor)
         support[:] = estimates + anchor * (index.opinions(items) - np.float32(1 / 2))
         return True
 
-    def commit(self, items: Items) -> None:
-        if self.name in items.shared:
-            slots, self._estimates[items.shared[self.name][0]] = items.shared[self.name]
-            self._expiries[slots] = self._examples.added + self._examples.due_after
+    def _recall(self, items: Items) -> Floats:
+        """The window's estimates, made anew for the arrivals and for any that have expired."""
+        index, old = self._index, len(items) - items.arrivals
+        points, squares = index.locate(items)
+        estimates, expiries = self._estimates.take(items.slots, 0), self._expiries.take(items.slots)
+        (due,) = (expiries[:old] <= self._examples.added).nonzero()
+        if len(due):
+            products = points.take(due, 0) @ index.points[: len(self._examples)].T
+            estimates[due] = self._estimate(products, squares[due])
+        if items.arrivals:
+            products = index.products(items.tail(items.arrivals))
+            estimates[old:] = self._estimate(products, squares[old:])
+            del items.shared["products"]  # They have been overwritten.
+        expiries[due] = expiries[old:] = self._examples.added + self._examples.due_after
+        items.shared[self.name] = estimates, expiries
+        return estimates
 
-    def observe(self, count: int) -> None:
-        fill_ring(self._expiries, self.context.window.end - count, count, 0)
+    def _estimate(self, products: Floats, squares: Floats) -> Floats:
+        _to_similarities(products, squares, self._index.squares, self._width)
+        return products @ self._index.coefficients[: len(self._examples)]
+
+    def commit(self, items: Items) -> None:
+        self._estimates[items.slots], self._expiries[items.slots] = items.shared[self.name]
 
     def study(self, slots: Ints) -> None:
         index, count = self._index, len(self._examples)
@@ -85,10 +96,11 @@ class Regression(Source):
         nearness = index.distances(index.points[slots], index.squares[slots]).min(axis=0)
         nearness[slots] = -1
         block = np.argpartition(nearness, size)[:size]
-        rows = self._similarity(index.points[block], index.squares[block])
+        rows = index.points[block] @ index.points[:count].T
+        _to_similarities(rows, index.squares[block], index.squares, self._width)
         rows[np.arange(size), block] = 1 + self.tuning.kernel_ridge
         unexplained = self._targets(block) - rows @ index.coefficients[:count]
-        index.coefficients[block] += np.linalg.solve(rows[:, block], unexplained)
+        index.coefficients[block] += linalg.lapack.sgesv(rows.take(block, 1), unexplained)[2]
 
     def _solve(self) -> Floats:
         """Choose the kernel's width, and solve for every coefficient. Returns Cholesky's factor."""
@@ -124,9 +136,6 @@ class Regression(Source):
             slots, None
         ]
 
-    def _similarity(self, points: Floats, squares: Floats) -> Floats:
-        return similarity(self._index.distances(points, squares), self._width)
-
 
 class Recent(Source):
     """An example weighs exp(−d² / radius − age / span). Hold-out rows have no age, and no say."""
@@ -153,10 +162,16 @@ class Recent(Source):
         points, squares, residuals, sequences, says = self._latest
         if not len(points):
             return False
-        scale = np.float32(1 / self.context.spaces[0].radius)
-        apart = distances(*index.locate(items), points, squares)
-        cheapest = _cheapest(apart, scale, items.sequences, sequences, span, 2 * _NEAREST)
-        support[:] = _average(cheapest, says, residuals, self.tuning.kernel_ridge)
+        own, own_squares = index.locate(items)
+        # Ages count back from the newest label, so that late feedback is not all stale.
+        newest, scale = sequences.max(), 1 / self.context.spaces[0].radius
+        ages = (
+            np.maximum(newest - each, 0).astype(np.float32) / span
+            for each in (items.sequences, sequences)
+        )
+        costs = own @ points.T
+        _to_costs(costs, own_squares, squares, scale, *ages)
+        _average(costs, 2 * _NEAREST, says, residuals, self.tuning.kernel_ridge, support)
         return True
 
     def study(self, slots: Ints) -> None:
@@ -165,58 +180,79 @@ class Recent(Source):
 
 @kernel
 def similarity(distances: Floats, width: float) -> Floats:
-    """k, in place: the mean of a bell of this width and one that is four times as wide.
-
-    The bells are rational quadratics, (1 + x / 16)⁻¹⁶ for exp(−x), which take no exponential.
-    """
-    scale, one = np.float32(1 / (64 * width)), np.float32(1)
+    """k, in place."""
     for row in range(len(distances)):
         for column in range(distances.shape[1]):
-            # Further out k is as good as 0, and its powers would be slow subnormals.
-            wide = one / (one + min(distances[row, column] * scale, np.float32(2)))
-            for _ in range(4):
-                wide *= wide
-            square = wide * wide
-            distances[row, column] = (wide + square * square) / np.float32(2)
+            distances[row, column] = _bell(distances[row, column], np.float32(1 / (64 * width)))
     return distances
 
 
-@allocating_kernel
-def _cheapest(
-    distances: Floats, scale: np.float32, items: Ints, examples: Ints, span: int, count: int
-) -> Ints:
-    """Keys for each item's `count` examples of least cost, which is minus their log weight."""
-    cheapest = np.full((len(distances), count), EMPTY)
-    costs, ages = np.empty(len(examples), np.float32), np.empty(len(examples), np.float32)
-    # Ages count back from the newest label, so that late feedback is not all stale.
-    newest = 0
-    for sequence in examples:
-        newest = max(newest, sequence)
-    for slot in range(len(examples)):
-        ages[slot] = (newest - examples[slot]) / span
-    for row in range(len(distances)):
-        age = np.float32(max(newest - items[row], 0) / span)
-        for slot in range(len(costs)):
-            costs[slot] = distances[row, slot] * scale + abs(age - ages[slot])
-        bar = np.float32(np.inf)
-        for slot in range(len(costs) - 1, -1, -1):
-            if costs[slot] < bar:
-                offer(cheapest, row, pack(costs[slot], slot))
-                bar = distance_of(cheapest[row, count - 1])
-    return cheapest
+@kernel
+def _to_similarities(products: Floats, squares: Floats, others: Floats, width: float) -> None:
+    for row in range(len(products)):
+        for column in range(products.shape[1]):
+            apart = distance(products[row, column], squares[row], others[column])
+            products[row, column] = _bell(apart, np.float32(1 / (64 * width)))
 
 
-@allocating_kernel
-def _average(cheapest: Ints, says: Floats, residuals: Floats, doubt: float) -> Floats:
-    means = np.zeros((len(cheapest), residuals.shape[1]), np.float32)
-    for row in range(len(cheapest)):
-        total = np.float32(doubt)
-        for key in cheapest[row]:
-            slot, weight = tag_of(key), np.exp(-distance_of(key))
-            total += weight
-            share = np.float32(weight * says[slot])
-            for column in range(residuals.shape[1]):
-                means[row, column] += share * residuals[slot, column]
+@inlined
+def _bell(apart: np.float32, scale: np.float32) -> np.float32:
+    """The mean of a bell of the kernel's width and one that is four times as wide.
+
+    The bells are rational quadratics, (1 + x / 16)⁻¹⁶ for exp(−x), which take no exponential.
+    """
+    one = np.float32(1)
+    # Further out k is as good as 0, and its powers would be slow subnormals.
+    wide = one / (one + min(apart * scale, np.float32(2)))
+    for _ in range(4):
+        wide *= wide
+    square = wide * wide
+    return (wide + square * square) / np.float32(2)
+
+
+@kernel
+def _to_costs(
+    products: Floats, squares: Floats, others: Floats, scale: float, ages: Floats, theirs: Floats
+) -> None:
+    """In place: minus the log of each example's weight."""
+    for row in range(len(products)):
+        for column in range(products.shape[1]):
+            apart = distance(products[row, column], squares[row], others[column])
+            products[row, column] = apart * np.float32(scale) + abs(ages[row] - theirs[column])
+
+
+@kernel
+def _average(
+    costs: Floats, count: int, says: Floats, residuals: Floats, doubt: float, means: Floats
+) -> None:
+    """Add to zeros the weighted mean residual of each row's `count` examples of least cost."""
+    for row in range(len(costs)):
+        bar, total = _bar(costs, row, count), np.float32(doubt)
+        for start in range(0, costs.shape[1], BLOCK):
+            hits = np.uint64(0)
+            for offset in range(min(BLOCK, costs.shape[1] - start)):
+                hits |= np.uint64(costs[row, np.uint64(start + offset)] <= bar) << np.uint64(offset)
+            while hits:
+                slot = start + np.int64(trailing_zeros(hits))  # type: ignore[call-arg]
+                hits &= hits - np.uint64(1)
+                weight = exp(-costs[row, slot])
+                total += weight
+                share = np.float32(weight * says[slot])
+                for column in range(residuals.shape[1]):
+                    means[row, column] += share * residuals[slot, column]
         for column in range(residuals.shape[1]):
             means[row, column] /= total
-    return means
+
+
+@inlined
+def _bar(costs: Floats, row: int, count: int) -> np.float32:
+    """The cost that a row's `count` least are under, with any that tie. It needs no sorting."""
+    low, high = np.float32(0), _DEAREST
+    for _ in range(_HALVINGS):
+        bar, under = (low + high) / np.float32(2), np.int32(0)
+        for column in range(costs.shape[1]):
+            under = np.int32(under + (costs[row, column] <= bar))
+        if under == count:
+            return bar
+        low, high = (bar, high) if under < count else (low, bar)
+    return high
