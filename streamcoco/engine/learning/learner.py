@@ -255,7 +255,9 @@ class Learner(Stateful):
             return np.ones(len(items))
         points, squares = index.locate(items)
         among = squares[:, None] + squares - 2 * points @ points.T + np.tri(len(items)).T
-        nearest = np.hstack([index.distances(points, squares), among]).min(axis=1)
+        nearest = among.min(axis=1)
+        if len(self._examples):
+            nearest = np.minimum(nearest, index.nearest(items))
         return 1.0 * (nearest > REPEAT)
 
     def _items_of(self, slots: Ints) -> Items:

@@ -23,10 +23,11 @@ def count_by_class(
         rows = (has, *hits, *flags, *(hits[0] & ~each for each in hits[1:]), is_known)
         return np.array([weights @ marks for marks in rows])
 
-    def count(labels: Labels) -> Floats:
-        return labeling.counts(labels.clip(0), weights * (labels >= 0))
-
-    hits = [np.where(answer == truths, truths, -1) for answer in answers]
-    lost = [np.where(answer == truths, -1, hits[0]) for answer in answers[1:]]
-    known = np.full(labeling.classes, weights.sum())
-    return np.array([*map(count, (truths, *hits, *answers, *lost)), known])
+    given = np.array(answers)
+    right = np.where(given == truths, truths, -1)
+    lost = np.where(given[1:] == truths, -1, right[0])
+    labels = np.vstack([truths, right, given, lost])
+    counts = np.zeros((len(labels) + 1, labeling.classes + 1))  # -1 falls in the last column.
+    np.add.at(counts, (np.arange(len(labels))[:, None], labels), weights)
+    counts[-1] = weights.sum()
+    return counts[:, :-1]

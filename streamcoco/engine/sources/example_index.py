@@ -47,12 +47,10 @@ class ExampleIndex(ByExample):
         return distances(points, squares, self.points[slots], self.squares[slots])
 
     def products(self, items: Items) -> Floats:
-        """(n, examples) dot products. Those of a call's arrivals are worked out once."""
-        whole = items if items.whole is None else items.whole
-        if len(items) > whole.arrivals:
-            return self.locate(items)[0] @ self.points[: len(self.examples)].T
-        if "products" not in whole.shared:
-            points = self.locate(whole)[0][-whole.arrivals :]
+        """(n, examples) dot products. Those of a call's arrivals are worked out once for all."""
+        whole = items if items.whole is None or len(items) > items.whole.arrivals else items.whole
+        if len(whole.shared.get("products", ())) < len(items):
+            points = self.locate(whole)[0][-max(len(items), whole.arrivals) :]
             whole.shared["products"] = points @ self.points[: len(self.examples)].T
         return whole.shared["products"][-len(items) :]
 
@@ -60,6 +58,7 @@ class ExampleIndex(ByExample):
         """(n,) each item's squared distance to the nearest example but itself."""
         products, found = self.products(items), np.empty(len(items), np.float32)
         if items.own_examples is not None:
+            products = products.copy()
             products[np.arange(len(items)), items.own_examples] = -np.inf
         _least_distances(products, self.locate(items)[1], self.squares, found)
         return found

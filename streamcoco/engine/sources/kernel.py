@@ -16,7 +16,7 @@ from streamcoco.core.compiled import inlined, kernel
 from streamcoco.core.neighbors import BLOCK
 from streamcoco.core.rows import exp, moments
 from streamcoco.engine.context import Context, Items
-from streamcoco.engine.sources.example_index import ExampleIndex, distance
+from streamcoco.engine.sources.example_index import ExampleIndex, distance, distances
 from streamcoco.engine.sources.source import Source
 
 _NEAREST = 10  # The kernel's width follows the distance to the 10th nearest example.
@@ -56,7 +56,7 @@ class Regression(Source):
             precisions = np.square(inverse_factor).sum(axis=0)
             estimates = self._targets(own) - index.coefficients[own] / precisions[own, None]
         elif items.rows is not None:
-            estimates = self._estimate(index.products(items), index.locate(items)[1])
+            estimates = self._estimate(index.products(items).copy(), index.locate(items)[1])
         else:
             estimates = self._recall(items)
         anchor = np.float32(self.tuning.kernel_anchor)
@@ -107,11 +107,14 @@ class Regression(Source):
         index, count = self._index, len(self._examples)
         points, squares = index.points[:count], index.squares[:count]
         # Lengths count a little extra, which outweighs rounding and keeps K positive.
-        apart = index.distances(points, squares) + np.float32(1e-4) * (squares[:, None] + squares)
+        squares = squares * np.float32(1 + 1e-4)
         probes, rank = self._examples.probes(count), min(_NEAREST, count - 1)
-        typical = float(np.median(np.partition(apart[probes], rank)[:, rank]))
+        apart = distances(points[probes], squares[probes], points, squares)
+        typical = float(np.median(np.partition(apart, rank)[:, rank]))
         self._width = self.tuning.kernel_width * min(max(typical, 1e-3), _NEAREST)
-        gram = similarity(apart, self._width)
+        # BLAS fills one triangle, in Fortran's order, which LAPACK then factors where it lies.
+        gram = linalg.blas.ssyrk(1.0, points.T, trans=True, lower=True)
+        _to_similarities(gram.T, squares, squares, self._width)
         np.fill_diagonal(gram, 1 + self.tuning.kernel_ridge)
         factor = linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
         solution = linalg.cho_solve(
