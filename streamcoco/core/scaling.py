@@ -19,7 +19,7 @@ _FARTHEST = 1e4  # In typical lengths. Squared distances must fit float32.
 
 
 class Scaling(NamedTuple):
-    centre: Floats  # (d,)
+    centre: Floats  # (d,) float64
     matrix: Floats  # (d, d) float32, or its diagonal (d,)
 
     def apply(self, features: Floats) -> Floats:
@@ -59,10 +59,10 @@ def fit_scaling(features: Floats, groups: Ints | None, least: float = SHRINKAGE)
     spread = centred.std(axis=0)
     varies = spread > 1e-12
     if not varies.any():
-        return Scaling(np.zeros_like(centre), np.zeros(width, np.float32))
+        return Scaling(np.zeros(width), np.zeros(width, np.float32))
     # A median is some item's own value, which must not outlive the item. So it is rounded.
     step = 2.0 ** np.floor(np.log2(np.where(varies, spread, 1) / 16))
-    centre = (np.round(centre / step) * step * varies).astype(centre.dtype)
+    centre = np.round(centre / step) * step * varies
     usual = np.median(spread[varies])
     wanted = spread.clip(usual / COLUMN_SPREAD, usual * COLUMN_SPREAD) / usual
     matrix = np.divide(wanted, spread, out=np.zeros(width), where=varies)

@@ -109,7 +109,7 @@ class Regression(Source):
         # Lengths count a little extra, which outweighs rounding and keeps K positive.
         squares = squares * np.float32(1 + 1e-4)
         probes, rank = self._examples.probes(count), min(_NEAREST, count - 1)
-        apart = distances(points[probes], squares[probes], points, squares)
+        apart = distances(points[probes], squares[probes].copy(), points, squares)
         typical = float(np.median(np.partition(apart, rank)[:, rank]))
         self._width = self.tuning.kernel_width * min(max(typical, 1e-3), _NEAREST)
         # BLAS fills one triangle, in Fortran's order, which LAPACK then factors where it lies.
