@@ -226,11 +226,9 @@ class HostedRelabeler(Relabeler):
 
     def _escalations(self, *, asked: bool) -> Ints:
         """The sequence numbers of those with no label."""
-        window, ledger = self._stream.window, self._stream.monitor.ledger
-        held = np.arange(max(0, window.end - window.horizon), window.end)
-        held = held[read_ring(ledger.escalate, held)]
-        is_open = read_ring(ledger.status, held) == UNLABELLED
-        return held[is_open & (read_ring(ledger.asked, held) == asked)]
+        ledger, waiting = self._stream.monitor.ledger, self._stream.monitor.waiting()
+        is_asked = read_ring(ledger.asked, waiting)
+        return waiting[read_ring(ledger.escalate, waiting) & (is_asked == asked)]
 
     def _record(self, batch: Batch, answers: Decisions) -> Tree:
         record = {"batch": batch, "answers": answers._asdict()}

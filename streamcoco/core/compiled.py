@@ -30,7 +30,7 @@ _sources: dict[Callable[..., Any], str] = {}
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call. It may only fill arrays that it is given.
 
-    Without numba's reference counts it compiles sooner, and each call costs a third less.
+    That spares it numba's reference counts, which are much of the cost of a small call.
     """
     return _cached(function, _nrt=False)
 

@@ -14,7 +14,8 @@ from streamcoco.core import cuts
 from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.energy import Edges, hold_others_fixed, inner_edges
 from streamcoco.core.fusion import log_odds
-from streamcoco.core.rows import decide, peaks, to_logs, to_probabilities
+from streamcoco.core.rows import decide, peaks, to_probabilities
+from streamcoco.core.series import to_logs
 
 Labels = np.ndarray
 

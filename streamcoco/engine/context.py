@@ -99,17 +99,8 @@ class Context(Growing):
             graph = space.graph
             points.append(graph.points.take(slots, 0))
             squares.append(graph.norms.take(slots))
-        return Items(
-            sequences,
-            slots,
-            scores,
-            self.labeling.logits(scores),
-            fused,
-            points,
-            squares,
-            places,
-            arrivals,
-        )
+        logits = self.labeling.logits(scores)
+        return Items(sequences, slots, scores, logits, fused, points, squares, places, arrivals)
 
     def outsiders(self, rows: Rows) -> Items:
         """Rows that need not be in the window, such as examples."""

@@ -77,7 +77,7 @@ class Engine(Stateful):
         model = self._model = Model(context)
         self.sources, self.example_index = catalog.sources_for(context, model, shares)
         with_rings = [source for source in self.sources if source.RINGS]
-        # Those to tell of each item before there are labels, and after.
+        # The sources to tell of each item: before there are labels, and after.
         self._told = [source for source in with_rings if not source.needs_labels], with_rings
         self.learner = Learner(context, model, self.sources, self.example_index)
         self.operating_point = OperatingPoint(context, shares)

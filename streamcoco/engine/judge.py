@@ -1,4 +1,8 @@
-"""From all the evidence about some items to their labels: weigh, limit, cut and propose."""
+"""From all the evidence about some items to their labels: weigh, limit, cut and propose.
+
+The evidence is one table, with a *term* (n, C) for each source, which the source's own kernel fills
+in. Each later stage is a kernel over that table, so a call of one item takes few Python steps.
+"""
 
 from typing import NamedTuple
 
@@ -18,6 +22,8 @@ from streamcoco.engine.sources.source import Source
 
 OFFSETS, LIMITS = -2, -1  # The terms that follow the sources'.
 _CERTAIN = np.float32(100)  # Nats for a label that feedback gave.
+
+Asked = list[tuple[int, Source]]  # Each source with the number of its term.
 
 
 class Judgement(NamedTuple):
@@ -45,18 +51,8 @@ class Judge:
     ) -> None:
         self.context, self.labeling, self.sources = context, context.labeling, sources
         self.learner, self.operating_point = learner, operating_point
-        # Those to ask before there are labels, and after: each with its term, the relational apart.
-        self._asked = [
-            [
-                [
-                    (term, each)
-                    for term, each in enumerate(sources)
-                    if each.relational == relational and each.needs_labels <= has_labels
-                ]
-                for relational in (False, True)
-            ]
-            for has_labels in (False, True)
-        ]
+        self._unlabelled = _in_turn(sources, has_labels=False)
+        self._labelled = _in_turn(sources, has_labels=True)
         self._is_from_stream = np.array([source.from_stream for source in sources], np.float64)
         self._is_tested = np.array([not (each.relational or each.from_beliefs) for each in sources])
 
@@ -64,18 +60,14 @@ class Judge:
         """Weigh all evidence about the items and cut. Of the state, only their beliefs change."""
         context, weights, shape = self.context, self.learner.weights, items.logits.shape
         terms = np.zeros((len(self.sources) + EXTRA_TERMS, *shape), np.float32)
-        own, relational = self._asked[context.examples.added > 0]
+        own, relational = self._labelled if context.examples.added else self._unlabelled
         for term, source in own:
             source.write(items, terms[term])
         terms[OFFSETS] = weights.offsets
         choices = self._withhold(items, terms)
-        logits, rings = (
-            np.zeros(shape, np.float32),
-            (context.known, context.labels, context.beliefs),
-        )
-        has_known = _believe(
-            terms, weights.values, items.slots, *rings, logits, np.empty(shape, np.float32)
-        )
+        logits, scratch = np.zeros(shape, np.float32), np.empty(shape, np.float32)
+        rings = context.known, context.labels, context.beliefs
+        has_known = _believe(terms, weights.values, items.slots, *rings, logits, scratch)
 
         # Now that the items have beliefs, they can speak of each other.
         values, votes, edges = weights.values.tolist(), np.zeros(len(terms)), []
@@ -151,6 +143,13 @@ class Judge:
         held = self.learner.confidence.held
         tested = weighted(judgement.terms[:LIMITS], self.learner.weights.values * self._is_tested)
         return self.labeling.probabilities((1 - held) * logits + held * tested)
+
+
+def _in_turn(sources: list[Source], *, has_labels: bool) -> tuple[Asked, Asked]:
+    """Those that can have an opinion: first of an item alone, and then the relational ones."""
+    asked = [pair for pair in enumerate(sources) if has_labels or not pair[1].needs_labels]
+    own = [pair for pair in asked if not pair[1].relational]
+    return own, asked[len(own) :]
 
 
 @kernel

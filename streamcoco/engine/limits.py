@@ -13,10 +13,10 @@ One more limit needs labels, and acts on the answers instead: `quality.guard`.
 import numpy as np
 
 from streamcoco.core.arrays import Floats
-from streamcoco.core.compiled import kernel
+from streamcoco.core.compiled import inlined, kernel
 from streamcoco.core.labeling import Labels
-from streamcoco.core.rows import exp
 from streamcoco.core.running import Running
+from streamcoco.core.series import exp
 from streamcoco.core.state import Stateful
 from streamcoco.engine.context import Context, Items
 
@@ -31,24 +31,22 @@ def withhold(
 
     `shifts` (C,) is how many nats commoner each class has become.
     """
-    zero, one, unit = np.float32(0), np.float32(1), 1 / tolerated
     for row in range(len(base)):
         if base.ndim == 1:
-            own, commoner = (
-                evidence[row, base[row]],
-                max(np.float32(unit * shifts[base[row]]), zero),
-            )
+            own, commoner = evidence[row, base[row]], max(shifts[base[row]], 0.0)
             for column in range(len(shifts)):
-                gap = commoner + max(-np.float32(unit * shifts[column]), zero)
-                logits[row, column] -= max(evidence[row, column] - own, zero) * (
-                    one - exp(-gap * gap)
-                )
+                gap = (commoner + max(-shifts[column], 0.0)) / tolerated
+                logits[row, column] -= _lost(evidence[row, column] - own, gap)
         else:
             for column in range(len(shifts)):
-                against = -one if base[row, column] else one
-                gap = 2 * max(-against * np.float32(unit * shifts[column]), zero)
-                advantage = max(against * evidence[row, column], zero)
-                logits[row, column] -= against * advantage * (one - exp(-gap * gap))
+                against = -1 if base[row, column] else 1
+                gap = 2 * max(-against * shifts[column], 0.0) / tolerated
+                logits[row, column] -= against * _lost(against * evidence[row, column], gap)
+
+
+@inlined
+def _lost(advantage: float, gap: float) -> np.float32:
+    return max(np.float32(advantage), np.float32(0)) * (np.float32(1) - exp(-gap * gap))
 
 
 class OperatingPoint(Stateful):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from streamcoco.core import rows
+from streamcoco.core import rows, series
 
 pytestmark = [
     pytest.mark.parametrize("dtype", [np.float32, np.float64]),
@@ -41,7 +41,7 @@ def test_softmax_equals_scipys(size, classes, dtype):
 @pytest.mark.parametrize("floor", [1e-30, 0.003])
 def test_logs_equal_numpys_and_keep_their_order(floor, classes, dtype):
     values = np.append(0, np.geomspace(1e-35, 1, 99 * classes - 1)).astype(dtype).reshape(99, -1)
-    rows.to_logs(values, floor, logs := np.empty_like(values))
+    series.to_logs(values, floor, logs := np.empty_like(values))
     np.testing.assert_allclose(logs, np.log(values.astype(float) + floor), rtol=3e-7, atol=3e-7)
     assert (np.diff(logs.ravel()) >= 0).all()
 

@@ -11,7 +11,15 @@ from streamcoco.core.neighbors import NeighborGraph
 from streamcoco.core.space import REPEAT, _further
 from streamcoco.engine import limits
 from streamcoco.engine.learning import changes, confidence, fit
-from streamcoco.engine.sources import example_index, kernel, neighbors, offsets, order, prototypes
+from streamcoco.engine.sources import (
+    example_index,
+    kernel,
+    neighbors,
+    offsets,
+    order,
+    prototypes,
+    spreading,
+)
 
 pytestmark = pytest.mark.parametrize("seed", range(5))
 
@@ -128,7 +136,7 @@ def test_spreading_gathers_a_weighted_mean_of_what_neighbours_pass_on(seed):
     heard = np.einsum("nk,nkc->nc", (distances > REPEAT) / (np.arange(k) + 4), passed[nearest % 30])
     heard = np.where(heard.any(axis=1, keepdims=True), heard, beliefs[sequences % capacity])
     slots = sequences % capacity
-    found = neighbors.gather(slots, graph.nearest, beliefs, reached, known, restart)
+    found = spreading.gather(slots, graph.nearest, beliefs, reached, known, restart)
     np.testing.assert_allclose(found, heard / heard.sum(axis=1, keepdims=True), atol=1e-5)
 
 

@@ -65,6 +65,9 @@ use(Config(target_accuracy=0.9, zero_shot=True), SCORES.astype("f4"), FEATURES.a
 use(Config(multilabel=True, target_accuracy=0.9), SCORES.tolist(), FEATURES.tolist())
 use(Config(score_kind="logit"), np.asfortranarray(np.log(SCORES)), features=None)
 use(Config(score_kind="label"), np.array(CLASSES)[SCORES.argmax(axis=1)])
+mixed = Relabeler(CLASSES)
+for kind in ("f4", "f8"):
+    mixed.push(SCORES[:300], features=FEATURES[:300].astype(kind))
 SCORES.flags.writeable = FEATURES.flags.writeable = False  # As Arrow's arrays are.
 use(Config(class_weights={"a": 2}))
 for name, types in sorted(loaded() - before, key=str):

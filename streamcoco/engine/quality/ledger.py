@@ -123,6 +123,7 @@ class Ledger(Growing):
 
 @kernel
 def _write(start: int, given: Any, rings: Any, probability: Floats) -> tuple[int, int]:
+    """`given` has the new items' columns, in the order of their rings."""
     digests, leads, base, proposed, served, probabilities, confidence, escalate, checked = rings
     proposals = changes = 0
     for row in range(len(given[0])):
@@ -132,11 +133,8 @@ def _write(start: int, given: Any, rings: Any, probability: Floats) -> tuple[int
         copy_row(proposed, slot, given[3], row)
         copy_row(served, slot, given[4], row)
         copy_row(probabilities, (start + row) % len(probabilities), given[5], row)
-        confidence[slot], escalate[slot], checked[slot] = (
-            given[6][row],
-            given[7][row],
-            given[8][row],
-        )
+        confidence[slot] = given[6][row]
+        escalate[slot], checked[slot] = given[7][row], given[8][row]
         probability[slot] = chance_of(given[5], given[4], row)
         proposals += differs(proposed, base, slot)
         changes += differs(served, base, slot)

@@ -145,6 +145,13 @@ class Monitor(Stateful):
         with self._recounting(np.array([sequence] if ledger.status[slot] == SAMPLED else [])):
             ledger.serve_base(sequence, probabilities, self._window.end)
 
+    def waiting(self) -> Ints:
+        """The items that were escalated or given to review, and have no label yet."""
+        ledger, window = self.ledger, self._window
+        held = np.arange(max(0, window.end - window.horizon), window.end)
+        slots = held % ledger.capacity
+        return held[ledger.is_picked(slots) & (ledger.status[slots] == UNLABELLED)]
+
     def draw(self, count: int, reach: int, cover: Callable[[Ints, Ints, int], Ints]) -> Tree:
         """Choose items for review, and change nothing yet.
 
@@ -152,10 +159,8 @@ class Monitor(Stateful):
         chooses from some items, given those that wait for a label, so many that cover the most.
         """
         ledger, window = self.ledger, self._window
-        held = np.arange(max(0, window.end - window.horizon), window.end)
-        slots = held % ledger.capacity
-        is_waiting = ledger.is_picked(slots) & (ledger.status[slots] == UNLABELLED)
-        escalated = held[is_waiting & ~ledger.asked[slots]][:count]
+        waiting = self.waiting()
+        escalated = waiting[~read_ring(ledger.asked, waiting)][:count]
         if not (count := count - len(escalated)):
             return {"start": window.end, "picked": escalated, "chances": np.zeros(0, np.float32)}
         reach = min(reach, max(window.size, window.horizon // REVIEW_REACH))
@@ -167,7 +172,7 @@ class Monitor(Stateful):
         status, is_open = ledger.status[slots], ~ledger.is_picked(slots) & ~ledger.erased[slots]
         worths = review.worth(is_changed, ledger.leads[slots])
         candidates = start + np.flatnonzero(is_open & (status == UNLABELLED))
-        covering = cover(candidates, held[is_waiting], math.ceil(review.COVERING * count)) - start
+        covering = cover(candidates, waiting, math.ceil(review.COVERING * count)) - start
         worths = review.favouring(worths, covering, candidates - start, count)
         random = np.random.default_rng([window.end, self.counts["reviewed"]])
         rows, chances = review.draw(worths, is_open & (status == UNLABELLED), count, random)

@@ -4,12 +4,13 @@ from streamcoco.core.arrays import Floats
 from streamcoco.engine.context import Context
 from streamcoco.engine.sources.example_index import ExampleIndex
 from streamcoco.engine.sources.kernel import Recent, Regression
-from streamcoco.engine.sources.neighbors import Links, Nearest, Spreading
+from streamcoco.engine.sources.neighbors import Links, Nearest
 from streamcoco.engine.sources.offsets import Bias, Proportions, Rarity
 from streamcoco.engine.sources.order import Order
 from streamcoco.engine.sources.prototypes import MOST_SCORES, Centroids, Linear
 from streamcoco.engine.sources.scores import Fusion, Model
 from streamcoco.engine.sources.source import Source
+from streamcoco.engine.sources.spreading import Spreading
 
 MAX_SOURCES = 14
 

@@ -14,7 +14,8 @@ from scipy import linalg
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.compiled import inlined, kernel
 from streamcoco.core.neighbors import BLOCK
-from streamcoco.core.rows import exp, moments
+from streamcoco.core.rows import moments
+from streamcoco.core.series import exp
 from streamcoco.engine.context import Context, Items
 from streamcoco.engine.sources.example_index import ExampleIndex, distance, distances
 from streamcoco.engine.sources.source import Source
