@@ -82,7 +82,7 @@ class Engine(Stateful):
         self.learner = Learner(context, model, self.sources, self.example_index)
         self.operating_point = OperatingPoint(context, shares)
         self.judge = Judge(context, self.sources, self.learner, self.operating_point)
-        self.escalation = Escalation(context, self.learner.confidence)
+        self.escalation = Escalation(context, self.learner.confidence, self.learner.records)
         self.shares = Running()  # Of the labels given on arrival.
         self.cuts = 0
         self.cut_nodes = 0
@@ -148,7 +148,6 @@ class Engine(Stateful):
             self.context,
             self.learner.records,
             self.learner.likeness,
-            self.learner.confidence,
             *self.sources,
         ):
             part.reserve(end)
@@ -204,10 +203,9 @@ class Engine(Stateful):
         proposal = self._commit(items, judgement)
         arrivals = proposal.take(slice(-count, None))
         self.operating_point.note(arrivals.probabilities)
-        learner.records.write(start, count, judgement.terms, learner.weights.values)
+        learner.records.write(start, arrivals.signs, judgement.terms, learner.weights.values)
         if self.examples.added:
             learner.likeness.note_choices(start, count, judgement.choices)
-        learner.confidence.record(start, arrivals.signs)
         context.judged = window.end
 
         if recent is not None:

@@ -20,6 +20,7 @@ from streamcoco.core.running import Running
 from streamcoco.core.state import Stateful
 from streamcoco.engine.context import Context
 from streamcoco.engine.learning.confidence import COST, FITTED, GUESS, SIGNS, Confidence
+from streamcoco.engine.learning.records import Records
 from streamcoco.engine.quality.monitor import CHECKED
 
 _GOLDEN = int(2**64 * (math.sqrt(5) - 1) / 2) | 1  # Spreads a hash over all 64 bits.
@@ -28,8 +29,8 @@ _GOLDEN = int(2**64 * (math.sqrt(5) - 1) / 2) | 1  # Spreads a hash over all 64 
 class Escalation(Stateful):
     STATE = ("bar", "labels", "_delay", "_unsteady", "_weights", "_covariance")
 
-    def __init__(self, context: Context, confidence: Confidence) -> None:
-        self._context, self._confidence = context, confidence
+    def __init__(self, context: Context, confidence: Confidence, records: Records) -> None:
+        self._context, self._confidence, self._records = context, confidence, records
         self.bar = -1.0  # The highest risk that is automated.
         self.labels = 0.0  # What the labels that vouch for the answers are now worth.
         self._delay = Running(context.tuning.labels)
@@ -70,8 +71,8 @@ class Escalation(Stateful):
         precision = np.eye(len(curvature)) / tuning.risk_spread**2 + curvature
         self._covariance, self.labels = np.linalg.inv(precision), float(weights @ fading)
 
-        latest = np.arange(max(0, end - min(tuning.labels, self._confidence.capacity)), end)
-        risks, stakes = self._risks(self._confidence.recall(latest))
+        latest = np.arange(max(0, end - min(tuning.labels, self._records.capacity)), end)
+        risks, stakes = self._risks(self._records.signs(latest))
         order = np.argsort(risks, kind="stable")
         bars, expected = risks[order], (risks * stakes)[order].cumsum() / stakes[order].cumsum()
 

@@ -298,14 +298,20 @@ class StreamState(Growing):
     def _rows(self, batch: Batch) -> Rows:
         scores = self.policy.decision_scores(batch.scores, batch.base_labels)
         rows = Rows.of(batch, self.labeling, scores)
-        for name in ("features", "side_features"):
-            values = getattr(rows, name)
-            if values.size and math.isnan(values.item(values.argmax())):  # A NaN is the greatest.
-                # A call of one item has no median of its own.
-                earlier, end = values[:0], self.window.end
-                if self.engine is not None:
-                    ring = getattr(self.engine.archive, name)
-                    count = min(end, _FILL_FROM, len(ring))
-                    earlier = read_ring(ring, np.arange(end - count, end))
-                rows = rows._replace(**{name: fill_missing(values, earlier)})
+        if _has_missing(rows.features):
+            rows = rows._replace(features=self._filled("features", rows.features))
+        if batch.side_features is not None and _has_missing(rows.side_features):
+            rows = rows._replace(side_features=self._filled("side_features", rows.side_features))
         return rows
+
+    def _filled(self, name: str, values: Floats) -> Floats:
+        """A call of one item has no median of its own."""
+        earlier, end = values[:0], self.window.end
+        if self.engine is not None:
+            ring = getattr(self.engine.archive, name)
+            earlier = read_ring(ring, np.arange(end - min(end, _FILL_FROM, len(ring)), end))
+        return fill_missing(values, earlier)
+
+
+def _has_missing(values: Floats) -> bool:
+    return values.size > 0 and math.isnan(values.item(values.argmax()))  # A NaN is the greatest.

@@ -72,10 +72,11 @@ def test_edges_use_up_the_slack_of_items_that_were_held_fixed(seed, multilabel):
 
 
 def test_records_keep_the_last_rows_of_each_term_across_the_rings_end(seed):
-    random, records = np.random.default_rng(seed), Records(4, 3, capacity=8)
+    random, records = np.random.default_rng(seed), Records(4, 3, 2, capacity=8)
     terms, weights = 30 * random.normal(size=(4, 9, 3)).astype(np.float32), random.random(2)
-    records.write(5 + seed, 5, terms, weights)
+    records.write(5 + seed, signs := random.random((5, 2), np.float32), terms, weights)
     sequences = 5 + seed + np.arange(5)
+    np.testing.assert_array_equal(records.signs(sequences), signs)
     expected = terms[:, -5:].swapaxes(0, 1).clip(-64, 64)
     np.testing.assert_allclose(records.support(sequences), expected, atol=1 / 500)
     np.testing.assert_allclose(records.weights(sequences), [[*weights, 1, 1]] * 5, rtol=1e-6)

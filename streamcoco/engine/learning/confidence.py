@@ -12,7 +12,7 @@ import numpy as np
 from streamcoco.core.arrays import Bools, Floats, Ints
 from streamcoco.core.compiled import inlined, kernel
 from streamcoco.core.labeling import Labels
-from streamcoco.core.state import Growing, read_ring, write_ring
+from streamcoco.core.state import Stateful
 from streamcoco.engine.context import Context, Items
 from streamcoco.engine.examples import ByExample
 from streamcoco.engine.learning.fit import Cases, Prior, fit
@@ -55,15 +55,12 @@ class Outcomes(ByExample):
         return 4 * self.signs[slots, SERVED, _STRANGE].astype(np.float64)
 
 
-class Confidence(Growing):
+class Confidence(Stateful):
     STATE = ("outcomes", "_weights", "_taught", "_unlike", "held")
-    RINGS = ("_signs",)
 
     def __init__(self, context: Context) -> None:
         self._context, self._tuning = context, context.tuning
-        self.capacity = context.archive.capacity
         self.outcomes = Outcomes(context)
-        self._signs = np.zeros((1, SIGNS), np.float32)
         self._weights: Floats = np.zeros(SIGNS - FITTED.start, np.float32)
         self._taught = 0.0  # From 0 to 1: how far labels have set the scale of the engine's odds,
         self._unlike = 0.0  # how far the stream is unlike them,
@@ -94,13 +91,6 @@ class Confidence(Growing):
             labels, probabilities, model, nearby, strangeness, *rule, self._weights, signs, chances
         )
         return signs, chances
-
-    def record(self, start: int, signs: Floats) -> None:
-        self.reserve(start + len(signs))
-        write_ring(self._signs, start, signs)
-
-    def recall(self, sequences: Ints) -> Floats:
-        return read_ring(self._signs, sequences)
 
     def settle(self, weights: Floats, taught: float, unlike: float) -> None:
         """Fit to the examples, with these weights."""

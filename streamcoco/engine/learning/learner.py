@@ -12,7 +12,7 @@ from streamcoco.core.space import REPEAT
 from streamcoco.core.state import Stateful
 from streamcoco.engine.context import Context, Items
 from streamcoco.engine.examples import CAPACITY, HELD_OUT, Picked
-from streamcoco.engine.learning.confidence import Confidence
+from streamcoco.engine.learning.confidence import SIGNS, Confidence
 from streamcoco.engine.learning.likeness import Likeness
 from streamcoco.engine.learning.records import Records
 from streamcoco.engine.learning.weights import Weights
@@ -44,7 +44,7 @@ class Learner(Stateful):
         self.likeness = Likeness(context, model, index)
         self.confidence = Confidence(context)
         terms = len(sources) + EXTRA_TERMS
-        self.records = Records(terms, context.labeling.classes, context.archive.capacity)
+        self.records = Records(terms, context.labeling.classes, SIGNS, context.archive.capacity)
 
     def tune(self, recent: Items) -> None:
         self.likeness.measure(recent)
@@ -243,7 +243,7 @@ class Learner(Stateful):
     def _note_outcomes(self, slots: Ints, served: Labels, counts: Floats) -> None:
         examples = self._examples
         is_right = self._context.labeling.is_right(served, examples.truths[slots])
-        signs = self.confidence.recall(examples.sequences[slots])
+        signs = self.records.signs(examples.sequences[slots])
         self.confidence.outcomes.keep(slots, signs, is_right, counts, self._context.window.end)
 
     def _recalled(self, sequences: Ints) -> Floats:
