@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from streamcoco.config import Config
-from streamcoco.core.arrays import Bools, Digests, Floats, Ints
+from streamcoco.core.arrays import Bools, Bytes, Digests, Floats, Ints
 from streamcoco.core.batch import Batch, Layout
 from streamcoco.core.labeling import Labels
 from streamcoco.core.state import Tree, read_ring
@@ -67,9 +67,10 @@ class HostedRelabeler(Relabeler):
         """A hash of every id that it has any trace of."""
         return self._stream.id_keys()
 
-    def saved(self) -> bytes:
+    def saved(self, into: Bytes | None = None) -> bytes:
         """As `to_bytes`, but a view that spares the last copy, for which callers would wait."""
-        return cast(bytes, snapshot.dump(self.classes, self._reader.columns, self._stream).data)
+        data = snapshot.dump(self.classes, self._reader.columns, self._stream, into)
+        return cast(bytes, data.data)
 
     def sums(self) -> dict[str, Any]:
         """The counts of `stats` that can fall, unscaled, at a small part of its cost."""

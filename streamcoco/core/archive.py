@@ -8,7 +8,7 @@ from streamcoco.core import fusion
 from streamcoco.core.arrays import Floats, Ints
 from streamcoco.core.batch import Batch
 from streamcoco.core.labeling import Labeling
-from streamcoco.core.state import Growing, run_of
+from streamcoco.core.state import Growing, Tree, Unrolled, run_of
 
 
 class Rows(NamedTuple):
@@ -70,6 +70,11 @@ class Archive(Growing):
     @property
     def _rings(self) -> tuple[Floats, ...]:
         return self.scores, self.fused, self.features, self.side_features
+
+    def export(self, items: int) -> Tree:
+        """Without a copy, as these rings are most of a snapshot, and calls wait for that."""
+        self.reserve(items)
+        return {name: Unrolled(getattr(self, name), items) for name in self.RINGS}
 
     def write(self, start: int, rows: Rows) -> None:
         self.reserve(start + len(rows.scores))

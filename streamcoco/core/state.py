@@ -113,6 +113,14 @@ class Growing(Stateful):
                 setattr(self, name, longer)
 
 
+class Unrolled:
+    """A ring's rows after `items` items, oldest first, as views. It is stored as one array."""
+
+    def __init__(self, ring: np.ndarray, items: int) -> None:
+        slot = items % len(ring)
+        self.runs = [ring[:items]] if items <= len(ring) else [ring[slot:], ring[:slot]]
+
+
 def write_ring(ring: np.ndarray, start: int, rows: Any) -> None:
     """Store `rows`, no more than the ring holds, from sequence number `start` on."""
     slot = start % len(ring)

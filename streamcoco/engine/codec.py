@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from streamcoco.core.arrays import Bytes
 from streamcoco.core.batch import Batch, Layout
+from streamcoco.core.state import Unrolled
 
 # Extension codes are part of every stored format.
 _ARRAY = 1
@@ -21,28 +22,32 @@ def pack(tree: Any) -> bytes:
     return msgspec.msgpack.encode(_mark_batches(tree), enc_hook=_encode)
 
 
-def pack_large(tree: Any, room: int) -> NDArray[np.uint8]:
+def pack_large(tree: Any, room: int, into: Bytes | None = None) -> Bytes:
     """`room` free bytes, and then those of `pack`, with one copy of each large array.
 
-    msgspec copies them three times, into memory whose pages are slow to touch first.
+    msgspec copies them three times, into memory whose pages are slow to touch first. The result
+    is the start of `into`, if it fits there.
     """
     mark, arrays = secrets.token_bytes(16), []
 
     def encode(value: Any) -> Any:
-        if not _is_array(value) or value.nbytes < _LARGE_BYTES:
+        runs = value.runs if isinstance(value, Unrolled) else [value]
+        if not _is_array(runs[0]) or (nbytes := sum(run.nbytes for run in runs)) < _LARGE_BYTES:
             return _encode(value)
-        arrays.append(_content(value))
-        empty = msgspec.msgpack.encode((value.dtype.str, value.shape, None))[:-1]
-        head = empty + struct.pack(">BI", 0xC6, value.nbytes)  # bin 32, within an ext 32.
-        return msgspec.Raw(
-            struct.pack(">BIb", 0xC9, len(head) + value.nbytes, _ARRAY) + head + mark
-        )
+        arrays.append([_content(run) for run in runs])
+        shape = sum(map(len, runs)), *runs[0].shape[1:]
+        empty = msgspec.msgpack.encode((runs[0].dtype.str, shape, None))[:-1]
+        head = empty + struct.pack(">BI", 0xC6, nbytes)  # bin 32, within an ext 32.
+        return msgspec.Raw(struct.pack(">BIb", 0xC9, len(head) + nbytes, _ARRAY) + head + mark)
 
     rest = msgspec.msgpack.encode(_mark_batches(tree), enc_hook=encode).split(mark)
     pieces = [np.zeros(room, np.uint8), np.frombuffer(rest[0], np.uint8)]
-    for array, after in zip(arrays, rest[1:], strict=True):
-        pieces += array, np.frombuffer(after, np.uint8)
-    return np.concatenate(pieces)
+    for runs, after in zip(arrays, rest[1:], strict=True):
+        pieces += *runs, np.frombuffer(after, np.uint8)
+    size = sum(map(len, pieces))
+    if into is None or len(into) < size:
+        into = np.empty(size, np.uint8)
+    return np.concatenate(pieces, out=into[:size])
 
 
 def unpack(data: bytes | memoryview) -> Any:
@@ -74,13 +79,15 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
-def _content(array: np.ndarray) -> NDArray[np.uint8]:
+def _content(array: np.ndarray) -> Bytes:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def _encode(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Unrolled):
+        value = np.concatenate(value.runs)
     if _is_array(value):
         content = _content(value).data
         return msgspec.msgpack.Ext(

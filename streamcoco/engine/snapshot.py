@@ -10,11 +10,10 @@ engine's revision, and another revision rebuilds it from the facts, keeping what
 import struct
 from typing import Any
 
-import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from streamcoco.core.archive import Rows
+from streamcoco.core.arrays import Bytes
 from streamcoco.core.batch import Layout
 from streamcoco.core.state import Tree
 from streamcoco.engine import codec, migrations
@@ -29,7 +28,9 @@ _MAGIC = b"streamcoco\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ")
 
 
-def dump(classes: tuple[Any, ...], columns: Tree, stream: StreamState) -> NDArray[np.uint8]:
+def dump(
+    classes: tuple[Any, ...], columns: Tree, stream: StreamState, into: Bytes | None = None
+) -> Bytes:
     items, engine = stream.window.end, stream.engine
     facts = {
         "classes": classes,
@@ -49,7 +50,7 @@ def dump(classes: tuple[Any, ...], columns: Tree, stream: StreamState) -> NDArra
         facts["learned"] = engine.learned()
         derived = engine.export(items)
     tree = {"facts": facts, "revision": ENGINE_REVISION, "derived": derived}
-    data = codec.pack_large(tree, room=_HEADER.size)
+    data = codec.pack_large(tree, _HEADER.size, into)
     checksum = xxhash.xxh3_64_intdigest(data.data[_HEADER.size :])
     _HEADER.pack_into(data.data, 0, _MAGIC, FORMAT_VERSION, checksum)
     return data

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, TypeVarTuple
 import msgspec
 import numpy as np
 
+from streamcoco.core.arrays import Bytes
 from streamcoco.core.batch import Batch
 from streamcoco.core.hashing import hash_text, id_keys
 from streamcoco.core.state import Tree
@@ -225,8 +226,8 @@ class ModelVersion:
             items["served_labels"] = [None if at is None else label for at, label in pairs]
         return items | {"times": times, "true_labels": [each.truth for each in given]}
 
-    def snapshot(self, due: float) -> Snapshot:
-        data = self.engine.saved()
+    def snapshot(self, due: float, into: Bytes | None = None) -> Snapshot:
+        data = self.engine.saved(into)
         when = None if due == math.inf else due
         records: Tree = {
             "items": self.answers.export(),

@@ -14,7 +14,7 @@ from streamcoco.host.errors import StoreDamagedError
 from streamcoco.host.late_fallbacks import Fallbacks, corrected
 from streamcoco.host.results_log import oldest_cursor, to_amendment, to_chunk
 from streamcoco.host.settings import Limits, StreamSettings
-from streamcoco.host.stores.slices import Meanwhile, OvertakenError, stage, tidy
+from streamcoco.host.stores.slices import Meanwhile, OvertakenError, stage, tidy, touched
 from streamcoco.host.stores.store import (
     SLICE_BYTES,
     Chunk,
@@ -135,9 +135,9 @@ class Versions:
 
         try:
             self.tidy(store, pause)
-            pause()
+            memory = touched(model.engine.nbytes, pause)
             draft.journal.clear()
-            snapshot = self._snapshot(model)
+            snapshot = model.snapshot(self._due(model), memory)
             (write,) = self._staged(store, [snapshot], pause)
             if isinstance(write, Switch):
                 write = write._replace(journal=draft.journal)

@@ -3,6 +3,7 @@
 import shutil
 from itertools import count
 
+import numpy as np
 import pytest
 
 from streamcoco.api import calls
@@ -89,6 +90,21 @@ def test_its_calls_are_answered_and_a_crash_at_any_slice_keeps_them(start, snaps
         for row in range(FIRST, FIRST + len(sent)):
             assert facts(relabel(restarted, row, row + 1)) == answers[row - FIRST]
         assert results(restarted).ids == results(host).ids
+
+
+def test_a_snapshot_is_copied_into_memory_that_was_made_ready_between_calls(
+    start, snapshot, monkeypatch
+):
+    fitted, saved = [], HostedRelabeler.saved
+
+    def watched(engine, into=None):
+        data = saved(engine, into)
+        fitted.append(into is not None and np.shares_memory(np.asarray(data), into))
+        return data
+
+    monkeypatch.setattr(HostedRelabeler, "saved", watched)
+    snapshot(start(), lambda _: None)
+    assert fitted[-1]
 
 
 def test_what_came_meanwhile_is_stored_once_and_can_be_forgotten(start, state, snapshot):

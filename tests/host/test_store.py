@@ -144,8 +144,8 @@ def test_a_growing_stream_weighs_its_journal_against_the_next_snapshot(start, mo
     monkeypatch.setattr(version, "_JOURNAL_BYTES_RATIO", 0.25)
     sizes, snapshot = [], version.ModelVersion.snapshot
 
-    def measured(model, due):
-        taken = snapshot(model, due)
+    def measured(model, *arguments):
+        taken = snapshot(model, *arguments)
         sizes.append((model.journal_bytes, len(taken.data)))
         return taken
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+import numpy as np
+
+from streamcoco.core.arrays import Bytes
 from streamcoco.host.errors import StoreError
 from streamcoco.host.stores.store import SLICE_BYTES, Part, Snapshot, Store, Switch
 
@@ -11,6 +14,15 @@ Meanwhile = Callable[[], None]
 
 class OvertakenError(Exception):
     """From `meanwhile`: a call has replaced or removed the state that was being saved."""
+
+
+def touched(nbytes: int, meanwhile: Meanwhile) -> Bytes:
+    """Memory for a snapshot. A page's first use can take far longer than the copy into it."""
+    memory = np.empty(nbytes, np.uint8)
+    for start in range(0, nbytes, SLICE_BYTES):
+        memory[start : start + SLICE_BYTES] = 0
+        meanwhile()
+    return memory
 
 
 def stage(store: Store, stream: str, snapshot: Snapshot, meanwhile: Meanwhile) -> Switch:
