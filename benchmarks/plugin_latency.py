@@ -1,13 +1,14 @@
 """What the plugin adds to a real BentoML request of one item, and its slowest call.
 
-python -m benchmarks.plugin_latency [--calls 100000] [--features 384]
+python -m benchmarks.plugin_latency [--calls 100000] [--features 384] [--timeout 60]
 
 The stream is durable and has a target accuracy. One caller sends requests back to back, and every
 fifth time also one to the same endpoint without the plugin. Another thread sends the true label of
 every twentieth item, one a request and 500 items late, and reads the metrics every 15 seconds.
 
-BentoML keeps some objects of every request for a minute. Python's collector stops the process while
-it walks them, with or without the plugin, so the slowest calls are also given without those pauses.
+BentoML keeps some objects of every request for the service's timeout, a minute by default. Python's
+collector stops the process while it walks them, with or without the plugin, so the slowest calls
+are also given without those pauses.
 """
 
 import argparse
@@ -62,11 +63,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=100_000)
     parser.add_argument("--features", type=int, default=384)
+    parser.add_argument("--timeout", default="60", help="the service's own, in seconds")
     options = parser.parse_args()
     data = biased(options.calls, classes=10, d=options.features)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(rows := Path(folder, "rows.npz"), scores=data.scores, features=data.features)
         env = {"LATENCY_ROWS": str(rows), "LATENCY_STATE": f"{folder}/state"}
+        env["LATENCY_TIMEOUT"] = options.timeout
         service = "benchmarks.plugin_service:Model", "--working-dir", ROOT
         with BentoServer(*service, env=env) as server:
             plain, plugged = run(server, data)

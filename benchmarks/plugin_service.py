@@ -30,7 +30,10 @@ gc.callbacks.append(collections := Collections())
 
 
 @plugin.attach
-@bentoml.service(logging={"access": {"enabled": False}})
+@bentoml.service(
+    logging={"access": {"enabled": False}},
+    traffic={"timeout": float(os.environ["LATENCY_TIMEOUT"])},
+)
 class Model:
     def __init__(self) -> None:
         with np.load(os.environ["LATENCY_ROWS"]) as rows:
