@@ -19,8 +19,9 @@ class OvertakenError(Exception):
 def touched(nbytes: int, meanwhile: Meanwhile) -> Bytes:
     """Memory for a snapshot. A page's first use can take far longer than the copy into it."""
     memory = np.empty(nbytes, np.uint8)
-    for start in range(0, nbytes, SLICE_BYTES):
-        memory[start : start + SLICE_BYTES] = 0
+    step = 4 * SLICE_BYTES  # This takes no longer than storing one slice.
+    for start in range(0, nbytes, step):
+        memory[start : start + step] = 0
         meanwhile()
     return memory
 
