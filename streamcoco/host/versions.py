@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Sequence
 
+from streamcoco.core.arrays import Bytes
 from streamcoco.host import migrations
 from streamcoco.host.erasure import indexed, without_items
 from streamcoco.host.errors import StoreDamagedError
@@ -137,7 +138,7 @@ class Versions:
             self.tidy(store, pause)
             memory = touched(model.engine.nbytes, pause)
             draft.journal.clear()
-            snapshot = model.snapshot(self._due(model), memory)
+            snapshot = self._snapshot(model, memory)
             (write,) = self._staged(store, [snapshot], pause)
             if isinstance(write, Switch):
                 write = write._replace(journal=draft.journal)
@@ -210,8 +211,8 @@ class Versions:
     def _due(self, model: ModelVersion) -> float:
         return min(model.flush_time, self._expiry(model))
 
-    def _snapshot(self, model: ModelVersion) -> Snapshot:
-        return model.snapshot(self._due(model))
+    def _snapshot(self, model: ModelVersion, into: Bytes | None = None) -> Snapshot:
+        return model.snapshot(self._due(model), into)
 
     def _expire(self, model: ModelVersion, latest: ModelVersion, limit: str) -> None:
         """Its results stay, so its texts do too, for an export."""
